@@ -1,0 +1,51 @@
+/* Interleaved 8-bit pixels, as codecs write them and augmentation reads them. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/util.h"
+
+/* SIMD kernels may read this far past the last pixel of their input. */
+enum { PIXEL_SLACK = 128 };
+
+struct region {
+    int32_t x, y, width, height;
+};
+
+/* The part `region` of an image. `data` points at that part's first pixel. */
+struct pixels {
+    uint8_t *data;
+    size_t stride;
+    struct region region;
+    uint32_t channels;
+};
+
+static inline struct pixels pixels_packed(uint8_t *data, struct region region, uint32_t channels)
+{
+    return (struct pixels){ data, (size_t)region.width * channels, region, channels };
+}
+
+static inline size_t region_bytes(struct region region, uint32_t channels)
+{
+    return (size_t)region.width * (size_t)region.height * channels;
+}
+
+/* A region of width 0 is empty. */
+static inline struct region region_union(struct region a, struct region b)
+{
+    if (!a.width)
+        return b;
+    int32_t x = MIN(a.x, b.x), y = MIN(a.y, b.y);
+    return (struct region){ x, y, MAX(a.x + a.width, b.x + b.width) - x,
+                            MAX(a.y + a.height, b.y + b.height) - y };
+}
+
+/* `region` must lie within the pixels. */
+static inline struct pixels pixels_view(const struct pixels *pixels, struct region region)
+{
+    struct pixels view = *pixels;
+    view.data += (size_t)(region.y - pixels->region.y) * pixels->stride +
+                 (size_t)(region.x - pixels->region.x) * pixels->channels;
+    view.region = region;
+    return view;
+}

@@ -1,0 +1,9 @@
+/* Memory that can be handed to another process, and that it can't resize under us. */
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+enum sharing { SHARE_WRITABLE, SHARE_READ_ONLY };
+
+/* Returns a sealed memfd or a negative errno. Our own mapping is always writable. */
+int shared_memory_new(const char *name, size_t bytes, enum sharing sharing, uint8_t **memory);
