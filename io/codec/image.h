@@ -1,0 +1,30 @@
+/* Decodes images, which it recognises by content. -EBADMSG means that the bytes are bad, a verdict
+ * that never depends on the region asked for. A decoder belongs to one thread. */
+#pragma once
+#include "base/error.h"
+#include "base/pixels.h"
+
+#define MAX_IMAGE_PIXELS 178956970
+
+struct image_info {
+    int32_t width, height;
+    int32_t column_step; /* decoded regions start at multiples of this; 0: only whole rows */
+};
+
+struct image_decoder;
+
+/* Returns null when memory runs out. */
+struct image_decoder *image_decoder_new(void);
+void image_decoder_free(struct image_decoder *decoder);
+
+/* Names the kind of image that the bytes begin like, or returns null. */
+const char *image_kind(const uint8_t *bytes, size_t length);
+/* Reads the headers. The bytes must stay until image_decode or the next image_open. */
+int image_open(struct image_decoder *decoder, const uint8_t *bytes, size_t length,
+               struct image_info *info, struct error *err);
+/* Widens a region to one that can be decoded with `wanted` exactly as in a full decode. */
+struct region image_decodable(const struct image_info *info, struct region wanted);
+/* Decodes a region from image_decodable as RGB or grey, once for each image_open. */
+int image_decode(struct image_decoder *decoder, const struct pixels *out, struct error *err);
+/* The rough cost of decoding a region, for comparison with other regions of that image. */
+double image_decode_cost(const struct image_info *info, struct region region);

@@ -1,0 +1,140 @@
+/* One thread drives the ring. The kernel copies cached pages in the submitting thread, which is
+ * why this isn't left to the event loop. */
+#include <fcntl.h>
+#include <liburing.h>
+#include <poll.h>
+
+#include "io/reader_backend.h"
+
+struct uring_reader {
+    struct io_uring ring;
+    struct mailbox inbox;
+    struct list stop_letter;
+    pthread_t thread;
+};
+
+int reader_probe_uring(void)
+{
+    struct io_uring ring;
+    TRY(io_uring_queue_init(2, &ring, 0));
+    struct io_uring_probe *probe = io_uring_get_probe_ring(&ring);
+    bool able = probe && io_uring_opcode_supported(probe, IORING_OP_READ) &&
+                io_uring_opcode_supported(probe, IORING_OP_OPENAT);
+    io_uring_free_probe(probe);
+    /* A filter may allow the set-up and still refuse the call that submits. */
+    io_uring_prep_nop(io_uring_get_sqe(&ring));
+    int submitted = io_uring_submit_and_wait(&ring, 1);
+    io_uring_queue_exit(&ring);
+    return submitted < 0 ? submitted : able ? 0 : -ENOSYS;
+}
+
+/* The queue has room for every request in flight and the inbox's poll. */
+static void queue_step(struct uring_reader *uring, struct read_request *request, const char *path)
+{
+    struct io_uring_sqe *sqe = io_uring_get_sqe(&uring->ring);
+    if (!request)
+        io_uring_prep_poll_add(sqe, uring->inbox.fd, POLLIN);
+    else if (path)
+        io_uring_prep_openat(sqe, AT_FDCWD, path, O_RDONLY | O_CLOEXEC, 0);
+    else
+        io_uring_prep_read(sqe, request->fd, request->buffer + request->done_bytes,
+                           request->extent.length - request->done_bytes,
+                           request->extent.offset + request->done_bytes);
+    io_uring_sqe_set_data(sqe, request);
+}
+
+/* Returns false when it is time to stop. */
+static bool take_requests(struct reader *reader)
+{
+    struct uring_reader *uring = reader->backend;
+    struct list letters;
+    list_init(&letters);
+    mailbox_collect(&uring->inbox, &letters);
+    if (letters.next == &uring->stop_letter)
+        return false;
+    LIST_EACH (struct read_request, request, &letters, link) {
+        list_remove(&request->link);
+        queue_step(uring, request, request_begin(reader, request));
+    }
+    queue_step(uring, NULL, NULL);
+    return true;
+}
+
+static void *drive_ring(void *argument)
+{
+    struct reader *reader = argument;
+    struct uring_reader *uring = reader->backend;
+    pthread_setname_np(pthread_self(), "echod-read");
+    for (bool running = take_requests(reader); running;) {
+        /* Short of kernel memory, entries stay queued for the next call. */
+        int submitted = io_uring_submit_and_wait(&uring->ring, 1);
+        if (submitted < 0 && submitted != -EINTR)
+            usleep(1000);
+
+        struct list finished;
+        list_init(&finished);
+        for (struct io_uring_cqe *cqe; io_uring_peek_cqe(&uring->ring, &cqe) == 0;) {
+            struct read_request *request = io_uring_cqe_get_data(cqe);
+            int result = cqe->res;
+            io_uring_cqe_seen(&uring->ring, cqe);
+            if (!request)
+                running = take_requests(reader);
+            else if (request->fd < 0 ? request_opened(reader, request, result)
+                                     : request_progressed(reader, request, result))
+                queue_step(uring, request, NULL);
+            else
+                list_append(&finished, &request->link);
+        }
+        mailbox_post(reader->finished, &finished);
+    }
+    return NULL;
+}
+
+static void submit(struct reader *reader, struct list *requests)
+{
+    struct uring_reader *uring = reader->backend;
+    mailbox_post(&uring->inbox, requests);
+}
+
+static void destroy(struct reader *reader)
+{
+    struct uring_reader *uring = reader->backend;
+    io_uring_queue_exit(&uring->ring);
+    mailbox_destroy(&uring->inbox);
+    free(uring);
+    reader->backend = NULL;
+}
+
+static void stop(struct reader *reader)
+{
+    struct uring_reader *uring = reader->backend;
+    mailbox_post_one(&uring->inbox, &uring->stop_letter);
+    pthread_join(uring->thread, NULL);
+    destroy(reader);
+}
+
+int reader_start_uring(struct reader *reader, struct error *err)
+{
+    struct uring_reader *uring = calloc(1, sizeof *uring);
+    if (!uring)
+        return fail_memory(err);
+    if (mailbox_init(&uring->inbox, err) < 0) {
+        free(uring);
+        return error_result(err);
+    }
+    int code = -io_uring_queue_init(READER_DEPTH + 1, &uring->ring, 0);
+    if (code) {
+        mailbox_destroy(&uring->inbox);
+        free(uring);
+        return fail(err, code, "cannot set up io_uring: %m");
+    }
+    reader->backend = uring;
+    reader->submit = submit;
+    reader->stop = stop;
+    code = pthread_create(&uring->thread, NULL, drive_ring, reader);
+    if (code) {
+        destroy(reader);
+        return fail(err, code, "cannot start a thread: %m");
+    }
+    return 0;
+}
