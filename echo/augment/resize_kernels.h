@@ -1,0 +1,44 @@
+/* The inner loops of resizing. The scalar ones are the reference for the others. */
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/pixels.h"
+
+enum { WEIGHT_BITS = 14, WEIGHT_HALF = 1 << (WEIGHT_BITS - 1), ROW_BLOCK = 4 };
+
+/* Output i along one axis is the sum over t of input[starts[i] + t] * weights[i * taps + t]. */
+struct filter {
+    int32_t outputs, taps; /* taps is even */
+    int32_t *starts;
+    int16_t *weights;
+};
+
+/* A filter across, laid out for vectors. A group makes `values` output bytes, one to a 32-bit
+ * lane, from one window of input bytes for each pair of taps. */
+struct lane_filter {
+    size_t groups, values, pairs;
+    uint32_t *offsets; /* [group]: where its first window starts in a row */
+    uint32_t *picks;   /* [group][lane]: a byte shuffle that widens two taps to 16 bits each */
+    uint32_t *weights; /* [group][pair][lane]: two 16-bit weights */
+};
+
+struct resize_kernels {
+    /* The shape of lane_filter that `across` takes. With 0 lanes it gets none. */
+    unsigned lanes, window_bytes;
+    /* Filters each row of `in`. May write whole ROW_BLOCKs of rows, and 16 bytes past each row. */
+    void (*across)(const struct filter *filter, const struct lane_filter *lanes,
+                   const struct pixels *in, uint8_t *out, size_t out_stride);
+    /* Blends rows, which are 64-byte aligned and padded, into exactly `bytes` bytes. */
+    void (*down)(const uint8_t *rows, size_t stride, const int16_t *weights, size_t taps,
+                 uint8_t *out, size_t bytes);
+};
+
+extern const struct resize_kernels resize_scalar, resize_avx2, resize_avx512;
+
+/* Points at a block of rows, repeating the last row where the image ends. */
+static inline void block_rows(const struct pixels *in, int32_t first, const uint8_t **rows)
+{
+    for (int32_t i = 0; i < ROW_BLOCK; i++)
+        rows[i] = in->data + (size_t)MIN(first + i, in->region.height - 1) * in->stride;
+}

@@ -1,0 +1,45 @@
+/* Turns raw timings into recent figures. It has no clock: callers pass the time. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+/* A quotient of two running totals, such as seconds per sample, that favours the last seconds. */
+struct average {
+    double sum, weight;
+    double seen_sum, seen_weight;
+    int64_t updated_at;
+};
+
+/* Takes in what the totals have gained. Old data fades only while at least `least_weight` is left,
+ * so that rare events still give a steady figure. */
+void average_update(struct average *average, int64_t now, double total_sum, double total_weight,
+                    double least_weight);
+/* Updates an average of `total` per second. */
+void average_update_rate(struct average *average, int64_t now, double total);
+void average_forget(struct average *average);
+
+static inline double average_or(const struct average *average, double fallback)
+{
+    return average->weight > 0 ? average->sum / average->weight : fallback;
+}
+
+enum { PACE_STEPS = 256, PACE_MIN_STEPS = 8 };
+#define PACE_WINDOW_SECONDS 3.0
+
+/* A trainer's latest steps. */
+struct step_times {
+    struct step_time {
+        float busy, waited; /* seconds */
+    } steps[PACE_STEPS];
+    uint64_t count;
+};
+
+struct pace {
+    bool known;
+    double step;  /* seconds that a step takes when it doesn't wait */
+    double stall; /* share of the time spent waiting */
+};
+
+void step_times_add(struct step_times *times, double busy, double waited);
+/* Leaves out pauses, as for validation or a checkpoint. `waiting` is the wait now in progress. */
+struct pace step_times_pace(const struct step_times *times, double waiting);

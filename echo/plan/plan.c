@@ -1,0 +1,73 @@
+#include "echo/plan/plan.h"
+
+#include "base/error.h"
+
+static int restart(struct plan *plan)
+{
+    const struct order *order = &plan->order;
+    struct schedule *schedule = schedule_new(order->seed, order->batch_size, order_part(order));
+    if (!schedule)
+        return -ENOMEM;
+    schedule_free(plan->schedule);
+    plan->schedule = schedule;
+    plan->step = 0;
+    return 0;
+}
+
+int plan_init(struct plan *plan, const struct order *order, const struct retune_log *log)
+{
+    *plan = (struct plan){ .order = *order, .log = log };
+    return order->shuffled ? restart(plan) : 0;
+}
+
+void plan_destroy(struct plan *plan)
+{
+    schedule_free(plan->schedule);
+    plan->schedule = NULL;
+}
+
+static void apply_retunes(struct plan *plan)
+{
+    schedule_retune(plan->schedule, &retune_log_state(plan->log, plan->step)->settings);
+}
+
+int plan_next(struct plan *plan, struct use *rows)
+{
+    if (plan->schedule) {
+        apply_retunes(plan);
+        TRY(schedule_next(plan->schedule, rows));
+        plan->step++;
+        return (int)plan->order.batch_size;
+    }
+    uint64_t first = plan_reads(plan);
+    uint64_t end = order_eval_start(&plan->order, ++plan->step);
+    for (uint64_t read = first; read < end; read++)
+        rows[read - first] = (struct use){ .read = read, .count = 1, .point = AFTER_DECODE };
+    return (int)(end - first);
+}
+
+int plan_seek(struct plan *plan, uint64_t step, uint64_t effort, struct use *scratch)
+{
+    if (!plan->schedule) {
+        plan->step = step;
+        return 0;
+    }
+    if (step < plan->step)
+        TRY(restart(plan));
+    for (; effort && plan->step < step; effort--) {
+        size_t next = retune_log_count_through(plan->log, plan->step);
+        uint64_t until = next < plan->log->count ? MIN(plan->log->retunes[next].step, step) : step;
+        apply_retunes(plan);
+        if (schedule_skip(plan->schedule, until - plan->step))
+            plan->step = until;
+        else
+            TRY(plan_next(plan, scratch));
+    }
+    return 0;
+}
+
+uint64_t plan_reads(const struct plan *plan)
+{
+    return plan->schedule ? schedule_reads(plan->schedule)
+                          : order_eval_start(&plan->order, plan->step);
+}

@@ -1,0 +1,24 @@
+/* One trainer's plan: the rows of each step, as a pure function of its order and its job's
+ * retunes. Going to another step replays the plan, with no I/O. */
+#pragma once
+#include "echo/plan/order.h"
+#include "echo/plan/retunes.h"
+#include "echo/plan/schedule.h"
+
+struct plan {
+    struct order order;
+    const struct retune_log *log;
+    struct schedule *schedule; /* null in evaluation */
+    uint64_t step;             /* the next to be planned */
+};
+
+/* Returns 0 or -ENOMEM. The log must outlive the plan. */
+int plan_init(struct plan *plan, const struct order *order, const struct retune_log *log);
+void plan_destroy(struct plan *plan);
+/* Fills up to a batch of rows. Returns how many, or -ENOMEM. */
+int plan_next(struct plan *plan, struct use *rows);
+/* Moves towards `step`, forwards or back, replaying at most `effort` steps into `scratch`.
+ * Returns 0 or -ENOMEM; call again until `plan->step` is there. */
+int plan_seek(struct plan *plan, uint64_t step, uint64_t effort, struct use *scratch);
+/* The number of the next fresh read. */
+uint64_t plan_reads(const struct plan *plan);

@@ -1,0 +1,78 @@
+#include "echo/plan/retunes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static struct echo_state apply(struct echo_state state, struct echo_patch patch, bool automatic)
+{
+    if (!automatic && (patch.keys & ECHO_FACTOR))
+        state.auto_factor = patch.values.factor == FACTOR_AUTO;
+    if (!automatic && (patch.keys & ECHO_POINT))
+        state.auto_point = patch.values.point == POINT_AUTO;
+    /* "auto" starts from the value in force. */
+    if (patch.values.factor == FACTOR_AUTO)
+        patch.keys &= ~ECHO_FACTOR;
+    if (patch.values.point == POINT_AUTO)
+        patch.keys &= ~ECHO_POINT;
+    echo_patch_apply(&patch, &state.settings);
+    if (state.auto_factor && state.settings.factor > state.settings.max_factor)
+        state.settings.factor = state.settings.max_factor;
+    return state;
+}
+
+void retune_log_init(struct retune_log *log, const struct echo_settings *initial)
+{
+    struct echo_state plain = { .settings = { .factor = FACTOR_ONE, .point = AFTER_DECODE } };
+    struct echo_patch patch = { ECHO_ALL, *initial };
+    *log = (struct retune_log){ .initial = apply(plain, patch, false) };
+}
+
+void retune_log_free(struct retune_log *log)
+{
+    free(log->retunes);
+}
+
+bool retune_log_reserve(struct retune_log *log)
+{
+    return ARRAY_RESERVE(log->retunes, log->capacity, log->count + 1);
+}
+
+size_t retune_log_count_through(const struct retune_log *log, uint64_t step)
+{
+    size_t low = 0, high = log->count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (log->retunes[middle].step <= step)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+void retune_log_add(struct retune_log *log, const struct retune *retune)
+{
+    size_t at = retune_log_count_through(log, retune->step);
+    memmove(log->retunes + at + 1, log->retunes + at, (log->count++ - at) * sizeof *retune);
+    log->retunes[at] = *retune;
+    for (; at < log->count; at++) {
+        struct retune *next = &log->retunes[at];
+        next->after = apply(at ? next[-1].after : log->initial, next->patch, next->automatic);
+    }
+}
+
+const struct echo_state *retune_log_state(const struct retune_log *log, uint64_t step)
+{
+    size_t count = retune_log_count_through(log, step);
+    return count ? &log->retunes[count - 1].after : &log->initial;
+}
+
+struct echo_settings echo_state_as_given(const struct echo_state *state)
+{
+    struct echo_settings settings = state->settings;
+    if (state->auto_factor)
+        settings.factor = FACTOR_AUTO;
+    if (state->auto_point)
+        settings.point = POINT_AUTO;
+    return settings;
+}

@@ -1,0 +1,40 @@
+/* A job's echo settings over time: those it began with, and its retunes in order of step. */
+#pragma once
+#include <stddef.h>
+
+#include "base/stream_config.h"
+
+/* Settings in force. Factor and point are always definite, even while they are automatic. */
+struct echo_state {
+    struct echo_settings settings;
+    bool auto_factor, auto_point;
+};
+
+/* With "auto" in place of the values that the controller chose. */
+struct echo_settings echo_state_as_given(const struct echo_state *state);
+
+enum { REASON_BYTES = 160 };
+
+struct retune {
+    uint64_t step;
+    struct echo_patch patch;
+    bool automatic; /* made by the controller, which thereby stays in charge */
+    char reason[REASON_BYTES];
+    struct echo_state after; /* filled in by the log */
+};
+
+struct retune_log {
+    struct echo_state initial;
+    struct retune *retunes;
+    size_t count, capacity;
+};
+
+void retune_log_init(struct retune_log *log, const struct echo_settings *initial);
+void retune_log_free(struct retune_log *log);
+/* Makes sure that the next retune_log_add can't fail. */
+bool retune_log_reserve(struct retune_log *log);
+/* No plan that follows this log may have passed the retune's step. */
+void retune_log_add(struct retune_log *log, const struct retune *retune);
+/* The number of retunes at or before `step`. */
+size_t retune_log_count_through(const struct retune_log *log, uint64_t step);
+const struct echo_state *retune_log_state(const struct retune_log *log, uint64_t step);

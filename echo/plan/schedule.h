@@ -1,0 +1,31 @@
+/* A schedule decides which uses of which reads make up each training step. It is pure: no I/O,
+ * clock or thread. It knows nothing of ranks, so all ranks of a job read at the same pace. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/stream_config.h"
+
+struct use {
+    uint64_t read;
+    uint8_t number; /* 0 is fresh */
+    uint8_t count;  /* the read's uses in all */
+    uint8_t point;
+};
+
+struct schedule;
+
+/* `part` is one rank's reads in a pass. Returns null when memory runs out. */
+struct schedule *schedule_new(uint64_t seed, uint32_t batch_size, uint64_t part);
+void schedule_free(struct schedule *schedule);
+/* Takes effect with the next step. Neither factor nor point may be automatic. */
+void schedule_retune(struct schedule *schedule, const struct echo_settings *settings);
+/* Fills a batch of rows. Fresh reads are numbered in the order in which they appear.
+ * Returns 0, or -ENOMEM, after which the schedule can only be freed. */
+int schedule_next(struct schedule *schedule, struct use *rows);
+/* Passes over steps at no cost, if they would hold nothing but single-use reads. */
+bool schedule_skip(struct schedule *schedule, uint64_t steps);
+/* The number of the next fresh read. */
+uint64_t schedule_reads(const struct schedule *schedule);
+/* Whether batches hold the share of fresh samples that the factor implies. */
+bool schedule_settled(const struct schedule *schedule);

@@ -1,0 +1,107 @@
+/* The spaced schedule. A step of width w with f fresh units changes the uses owed by
+ * f * factor - w, so holding that debt steady gives w / factor fresh units a step. */
+#include "base/util.h"
+#include "echo/plan/schedule_state.h"
+
+/* The fewest steps between two uses of a read. */
+static uint32_t spacing(const struct schedule *schedule)
+{
+    return (uint32_t)divide_up(schedule->wanted.buffer, UINT64_C(4) * schedule->batch_size);
+}
+
+/* The debt to settle at, in millionths of a use. */
+static int64_t target_debt(const struct schedule *schedule)
+{
+    int64_t factor = schedule->wanted.factor, width = schedule_width(schedule);
+    if (factor == FACTOR_ONE)
+        return 0;
+    int64_t buffer = schedule->wanted.buffer * width / schedule->batch_size;
+    /* An entry owes factor / 2 uses on average, so this keeps about `buffer` of them. */
+    int64_t usual = buffer * MAX(FACTOR_ONE, factor / 2);
+    /* Even if every entry owes the most that it can, enough have rested to fill each step. */
+    int64_t most_owed = (int64_t)round_up((uint64_t)factor, FACTOR_ONE) - FACTOR_ONE;
+    return MAX(usual, spacing(schedule) * width * most_owed);
+}
+
+static int64_t debt(const struct schedule *schedule)
+{
+    return (int64_t)schedule->queue.owed * FACTOR_ONE + schedule->carry;
+}
+
+bool spaced_settled(const struct schedule *schedule)
+{
+    return schedule->goal == target_debt(schedule);
+}
+
+/* Moves the goal gradually, so a higher factor relieves the source at once, and a lower one
+ * never gives batches of echoes alone. */
+static void steer(struct schedule *schedule, int64_t target)
+{
+    int64_t factor = schedule->wanted.factor, width = schedule_width(schedule);
+    int64_t rise = width * MIN(factor / 4, (factor - FACTOR_ONE + 1) / 2);
+    int64_t fall = width * FACTOR_ONE / 2;
+    schedule->goal += CLAMP(target - schedule->goal, -fall, rise);
+}
+
+/* Counts the entries at the front of the queue that may be used again. */
+static size_t rested_entries(const struct schedule *schedule)
+{
+    size_t low = 0, high = schedule->queue.length;
+    uint32_t rest = spacing(schedule);
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if ((uint32_t)schedule->step - queue_at(&schedule->queue, middle)->last_step >= rest)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static size_t echoes_wanted(const struct schedule *schedule)
+{
+    int64_t factor = schedule->wanted.factor, width = schedule_width(schedule);
+    int64_t missing = schedule->goal - debt(schedule) + width * FACTOR_ONE;
+    int64_t fresh = (missing + factor - 1) / factor;
+    return (size_t)(width - CLAMP(fresh, 0, width));
+}
+
+bool spaced_next(struct schedule *schedule, struct random *random, struct use *rows)
+{
+    struct entry_queue *queue = &schedule->queue;
+    uint32_t width = schedule_width(schedule);
+    if (!queue_reserve(queue, width))
+        return false;
+
+    int64_t target = target_debt(schedule);
+    steer(schedule, target);
+    size_t rested = rested_entries(schedule);
+    /* While the buffer fills, echoes may come sooner than the spacing asks. */
+    size_t available = schedule->goal < target ? queue->length : rested;
+    size_t wanted = echoes_wanted(schedule), echoes = MIN(wanted, available);
+    size_t window = MAX(echoes, MIN(queue->length / 3, rested));
+
+    /* Echoes are spread evenly over the rows, so any slice of a batch has the same mix. */
+    for (size_t index = 0, spread = 0; index < width; index++) {
+        struct entry entry;
+        spread += echoes;
+        if (spread >= width) {
+            spread -= width;
+            struct entry *drawn = queue_at(queue, random_below(random, window--));
+            entry = *drawn;
+            *drawn = *queue_at(queue, 0);
+            *queue_at(queue, 0) = entry;
+            queue_pop(queue);
+        } else {
+            entry = schedule_new_entry(schedule);
+        }
+        schedule_use(schedule, &entry, rows, (uint32_t)index);
+        queue_push(queue, entry);
+    }
+
+    /* Where the step couldn't meet its goal, steering goes on from what it did reach. */
+    int64_t excess = debt(schedule) - schedule->goal;
+    if (excess < 0 || excess >= schedule->wanted.factor)
+        schedule->goal = debt(schedule);
+    return true;
+}
