@@ -1,0 +1,39 @@
+/* The one interface through which the API reaches streams. Calls come from any thread, may block,
+ * and arrive with their bodies already parsed and checked. */
+#pragma once
+#include <sys/types.h>
+
+#include "api/echo_settings.h"
+#include "api/stream_settings.h"
+
+enum api_action {
+    API_HEALTH,
+    API_STATUS,
+    API_LIST,
+    API_PUT,    /* create or replace */
+    API_ENSURE, /* the same, but an equal stream keeps the live settings that aren't given */
+    API_SHOW,
+    API_PATCH,
+    API_DELETE,
+    API_SHOW_ECHO,
+    API_RETUNE,
+    API_STATS,
+};
+
+struct api_call {
+    enum api_action action;
+    uid_t user;
+    char name[NAME_BYTES];        /* for API_ENSURE, empty asks for a derived one */
+    struct stream_config *config; /* the backend may take it over and leave null */
+    struct live_patch live;
+    struct retune_request retune;
+};
+
+enum { API_CREATED = 1 };
+
+/* Returns 0, API_CREATED or a negative errno: ENOENT for an unknown stream or job, EBUSY for a
+ * conflict, EBADMSG for a source that can't be used, EINVAL for another fault of the caller's. */
+struct api_backend {
+    int (*serve)(void *context, struct api_call *call, json_t **reply, struct error *err);
+    void *context;
+};
