@@ -1,0 +1,59 @@
+ACLOCAL_AMFLAGS = -I build-aux/m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) -I$(srcdir)/client $(DEPS_CFLAGS)
+# Fused multiply-adds would make resizing weights depend on the CPU.
+AM_CFLAGS = -std=c11 -pthread -ffp-contract=off $(WARNING_CFLAGS) $(SANITIZER_CFLAGS)
+
+bin_PROGRAMS = echod
+echod_SOURCES = daemon/main.c
+echod_LDADD = $(CORE_LIBS)
+
+# All of the daemon but main, so that the unit tests link the same code.
+noinst_LIBRARIES = libcore.a
+CORE_LIBS = libcore.a $(DEPS_LIBS) -lm
+libcore_a_SOURCES = \
+	base/array.c base/array.h base/cpu.c base/cpu.h base/error.c base/error.h base/list.h \
+	base/log.c base/log.h base/mailbox.c base/mailbox.h base/map.c base/map.h base/pixels.h \
+	base/random.h base/shared_memory.c base/shared_memory.h base/stream_config.c \
+	base/stream_config.h base/text.c base/text.h base/util.h \
+	io/folder.c io/folder.h io/pattern.c io/pattern.h io/reader.c io/reader.h \
+	io/reader_backend.h io/reader_pread.c io/reader_uring.c io/sample.c io/sample.h io/shards.c \
+	io/shards.h io/source.c io/source.h io/tar.c io/tar.h \
+	io/codec/image.c io/codec/image.h io/codec/jpeg.c io/codec/jpeg.h \
+	echo/store.c echo/store.h \
+	echo/plan/advice.c echo/plan/advice.h echo/plan/meter.c echo/plan/meter.h echo/plan/order.c \
+	echo/plan/order.h echo/plan/payout.c echo/plan/plan.c echo/plan/plan.h echo/plan/retunes.c \
+	echo/plan/retunes.h echo/plan/schedule.c echo/plan/schedule.h echo/plan/schedule_state.h \
+	echo/plan/shuffle.c echo/plan/spaced.c echo/plan/supply.c echo/plan/supply.h \
+	echo/plan/tuner.c echo/plan/tuner.h \
+	echo/augment/augment.c echo/augment/augment.h echo/augment/recipe.c echo/augment/recipe.h \
+	echo/augment/resize.c echo/augment/resize.h echo/augment/resize_kernels.h \
+	echo/augment/resize_scalar.c \
+	api/augment_settings.c api/augment_settings.h api/backend.h api/echo_settings.c \
+	api/echo_settings.h api/http.c api/http.h api/json_text.c api/json_text.h api/routes.c \
+	api/routes.h api/setting.c api/setting.h api/stream_settings.c api/stream_settings.h \
+	daemon/bad_samples.c daemon/bad_samples.h daemon/batch.c daemon/batch.h daemon/budget.c \
+	daemon/budget.h daemon/connection.c daemon/connection.h daemon/daemon.c daemon/daemon.h \
+	daemon/feed.c daemon/feed.h daemon/fetch.c daemon/fetch.h daemon/item.c daemon/item.h \
+	daemon/job.c daemon/job.h daemon/kept.c daemon/kept.h daemon/loop.c daemon/loop.h \
+	daemon/machine.c daemon/machine.h daemon/measure.c daemon/measure.h daemon/options.c \
+	daemon/options.h daemon/pipeline.c daemon/pipeline.h daemon/render.c daemon/render.h \
+	daemon/report.c daemon/report.h daemon/service.c daemon/service.h daemon/sockets.c \
+	daemon/sockets.h daemon/stream.c daemon/stream.h daemon/totals.h daemon/workers.c \
+	daemon/workers.h
+if X86_64
+libcore_a_SOURCES += echo/augment/resize_avx2.c echo/augment/resize_avx512.c
+endif
+
+lib_LTLIBRARIES = libechod.la
+include_HEADERS = client/echod.h
+libechod_la_SOURCES = \
+	client/batch.c client/error.c client/internal.h client/launcher.c client/locate.c \
+	client/protocol.h client/runtime_dir.h client/trainer.c client/wire.c
+libechod_la_LDFLAGS = -version-info 1:0:0 -Wl,--version-script=$(srcdir)/client/libechod.map
+EXTRA_libechod_la_DEPENDENCIES = client/libechod.map
+pkgconfigdir = $(libdir)/pkgconfig
+pkgconfig_DATA = client/echod.pc
+
+noinst_PROGRAMS = client/examples/train
+client_examples_train_LDADD = libechod.la -lm

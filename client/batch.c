@@ -1,0 +1,156 @@
+/* Turns a ring slot, and for a direct trainer the store's segments, into tensors. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "client/internal.h"
+
+int bad_samples_add(struct bad_samples *bad, const struct text_message *message)
+{
+    size_t text_bytes = strlen(message->text) + 1;
+    struct echod_bad_sample *sample = malloc(sizeof *sample + text_bytes);
+    struct echod_bad_sample **all =
+        sample ? realloc(bad->all, (bad->count + 1) * sizeof(struct echod_bad_sample *)) : NULL;
+    if (!all) {
+        free(sample);
+        return client_fail(ENOMEM, "%m");
+    }
+    *sample =
+        (struct echod_bad_sample){ message->sample, memcpy(sample + 1, message->text, text_bytes) };
+    bad->all = all;
+    all[bad->count++] = sample;
+    return 0;
+}
+
+void bad_samples_clear(struct bad_samples *bad)
+{
+    for (uint32_t i = 0; i < bad->count; i++)
+        free(bad->all[i]);
+    free(bad->all);
+    *bad = (struct bad_samples){ 0 };
+}
+
+int segments_add(struct echod_trainer *trainer, const struct segment_message *message, int fd)
+{
+    struct segment *segments =
+        realloc(trainer->segments, (trainer->segment_count + 1) * sizeof *segments);
+    if (!segments)
+        return client_fail(ENOMEM, "%m");
+    trainer->segments = segments;
+    void *memory = mmap(NULL, message->bytes, PROT_READ, MAP_SHARED, fd, 0);
+    if (memory == MAP_FAILED)
+        return client_fail(fd < 0 ? EMFILE : errno, "cannot map the echo store: %m");
+    segments[trainer->segment_count++] = (struct segment){ message->id, memory, message->bytes };
+    return 0;
+}
+
+static struct segment *find_segment(const struct echod_trainer *trainer, uint32_t id)
+{
+    for (size_t i = 0; i < trainer->segment_count; i++)
+        if (trainer->segments[i].id == id)
+            return &trainer->segments[i];
+    return NULL;
+}
+
+void segments_remove(struct echod_trainer *trainer, uint32_t id)
+{
+    struct segment *segment = find_segment(trainer, id);
+    if (!segment)
+        return;
+    munmap((void *)segment->memory, segment->bytes);
+    *segment = trainer->segments[--trainer->segment_count];
+}
+
+int batch_allocate(struct echod_batch *batch, struct echod_trainer *trainer)
+{
+    size_t count = (size_t)trainer->welcome.field_count * trainer->welcome.batch_size;
+    batch->trainer = trainer;
+    batch->rows = calloc(count, sizeof *batch->rows);
+    batch->lengths = calloc(count, sizeof *batch->lengths);
+    return batch->rows && batch->lengths ? 0 : client_fail(ENOMEM, "%m");
+}
+
+void batch_free(struct echod_batch *batch)
+{
+    bad_samples_clear(&batch->bad);
+    free(batch->rows);
+    free(batch->lengths);
+}
+
+static int locate_rows(struct echod_batch *batch, uint32_t index, const uint8_t *slot)
+{
+    const struct echod_trainer *trainer = batch->trainer;
+    const struct wire_field *field = &trainer->welcome.fields[index];
+    const struct wire_place *places = (const struct wire_place *)(slot + field->places_offset);
+    const void **rows = batch->rows + (size_t)index * trainer->welcome.batch_size;
+    size_t *lengths = batch->lengths + (size_t)index * trainer->welcome.batch_size;
+    size_t image_bytes = (size_t)field->height * field->width * field->channels;
+    batch->tensors[index].rows = rows;
+    batch->tensors[index].lengths = lengths;
+
+    for (size_t row = 0; row < batch->info.rows; row++) {
+        bool image = field->kind == WIRE_IMAGE;
+        lengths[row] = image ? image_bytes : places[row].length;
+        rows[row] = slot + field->data_offset + (image ? row * image_bytes : places[row].offset);
+        if (!image || !trainer->direct || !places[row].segment)
+            continue;
+        const struct segment *segment = find_segment(trainer, places[row].segment);
+        if (!segment || places[row].offset + image_bytes > segment->bytes)
+            return client_fail(EPROTO,
+                               "a row lies outside the echo store; was the ring overwritten?");
+        rows[row] = segment->memory + places[row].offset;
+    }
+    return 0;
+}
+
+int batch_fill(struct echod_batch *batch, const struct batch_message *message)
+{
+    static const uint32_t types[] = { ECHOD_UINT8, ECHOD_INT64, ECHOD_FLOAT32, ECHOD_TEXT,
+                                      ECHOD_BYTES };
+    struct echod_trainer *trainer = batch->trainer;
+    const struct welcome_message *layout = &trainer->welcome;
+    uint8_t *slot = trainer->ring + message->slot * layout->slot_bytes;
+    bad_samples_clear(&batch->bad);
+    batch->bad = trainer->bad;
+    trainer->bad = (struct bad_samples){ 0 };
+    batch->info = (struct echod_batch_info){
+        .step = message->step,
+        .ids = (const int64_t *)(slot + layout->ids_offset),
+        .uses = (const int64_t *)(slot + layout->uses_offset),
+        .bad = (const struct echod_bad_sample *const *)batch->bad.all,
+        .rows = message->rows,
+        .bad_count = batch->bad.count,
+    };
+    for (uint32_t i = 0; i < layout->field_count; i++) {
+        const struct wire_field *field = &layout->fields[i];
+        if (field->kind >= sizeof types / sizeof *types)
+            return client_fail(EPROTO, "field \"%s\" is of a newer kind; upgrade libechod",
+                               field->name);
+        bool image = field->kind == WIRE_IMAGE;
+        bool number = field->kind == WIRE_INT64 || field->kind == WIRE_FLOAT32;
+        batch->tensors[i] = (struct echod_tensor){
+            .data = number || (image && !trainer->direct) ? slot + field->data_offset : NULL,
+            .shape = { message->rows, field->height, field->width, field->channels },
+            .dimensions = image ? 4 : 1,
+            .type = types[field->kind],
+        };
+        if (!number && locate_rows(batch, i, slot) < 0)
+            return -EPROTO;
+    }
+    return 0;
+}
+
+const struct echod_batch_info *echod_batch_info(const struct echod_batch *batch)
+{
+    return &batch->info;
+}
+
+const struct echod_tensor *echod_field(const struct echod_batch *batch, const char *name)
+{
+    const struct welcome_message *layout = &batch->trainer->welcome;
+    for (uint32_t i = 0; i < layout->field_count; i++)
+        if (!strcmp(layout->fields[i].name, name))
+            return &batch->tensors[i];
+    client_set_error(ENOENT, "the stream has no field \"%s\"", name);
+    return NULL;
+}

@@ -1,0 +1,107 @@
+/* libechod: takes batches from a local echod through shared memory.
+ *
+ * Functions that return int give 0 or a negative errno, and echod_error() then has the message.
+ * One thread at a time may use a trainer, but any thread may release its batches. Structs that the
+ * library returns may gain members at the end. */
+#ifndef ECHOD_H
+#define ECHOD_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct echod_trainer;
+struct echod_batch;
+
+/* Rows that the echo store holds are handed over in place, read-only, with no copy. */
+#define ECHOD_DIRECT 1U
+
+struct echod_options {
+    size_t size;             /* sizeof(struct echod_options) */
+    const char *runtime_dir; /* null: $ECHOD_DIR, else the user's own daemon, else /run/echod */
+    const char *job;         /* null: from the launcher's variables, else a job of its own */
+    const char *echo;        /* this job's echo settings as JSON; null: the stream's */
+    int32_t rank;            /* -1: from torchrun's or Slurm's variables, else 0 */
+    int32_t world_size;      /* -1: likewise, else 1; an evaluation then stays undivided */
+    uint32_t flags;
+};
+
+/* clang-format off */
+#define ECHOD_OPTIONS_INIT { sizeof(struct echod_options), NULL, NULL, NULL, -1, -1, 0 }
+/* clang-format on */
+
+struct echod_info {
+    const char *job;
+    const char *const *field_names; /* in the stream's order */
+    uint64_t samples, epoch_steps;
+    uint32_t field_count, batch_size, rank, world_size;
+    uint32_t slots; /* the most batches that can be held at once */
+    uint32_t evaluation;
+};
+
+enum echod_type { ECHOD_UINT8, ECHOD_INT64, ECHOD_FLOAT32, ECHOD_TEXT, ECHOD_BYTES };
+
+/* A field of a batch: images are uint8 [rows, height, width, channels], the others [rows]. */
+struct echod_tensor {
+    void *data;              /* contiguous and writable; null for text, bytes and direct images */
+    const void *const *rows; /* each row of an image, text or bytes field; null for numbers */
+    const size_t *lengths;   /* those rows' sizes; text is UTF-8 with no terminator */
+    int64_t shape[4];
+    uint32_t dimensions;
+    uint32_t type; /* enum echod_type */
+};
+
+struct echod_bad_sample {
+    uint64_t id;
+    const char *message; /* names shard, key and cause */
+};
+
+struct echod_batch_info {
+    uint64_t step;
+    const int64_t *ids;                        /* each row's place in the source */
+    const int64_t *uses;                       /* each row's use number; 0 is fresh */
+    const struct echod_bad_sample *const *bad; /* those replaced in, or dropped from, this batch */
+    uint32_t rows, bad_count;
+};
+
+/* The message of this thread's latest failure. */
+const char *echod_error(void);
+
+/* Writes the runtime directory of the daemon that echod_attach would use. */
+int echod_find_daemon(const char *runtime_dir, char *out, size_t out_bytes);
+
+/* `options` may be null. */
+int echod_attach(const char *stream, const struct echod_options *options,
+                 struct echod_trainer **trainer);
+/* Batches that are still held stay valid until they are released. */
+void echod_detach(struct echod_trainer *trainer);
+const struct echod_info *echod_info(const struct echod_trainer *trainer);
+
+/* Waits up to `timeout_ms` for the next batch, or with -1 for as long as it takes. A stream is
+ * endless: an evaluation starts over after `epoch_steps` batches. These failures pass:
+ * -ETIMEDOUT, -EINTR (a signal came) and -ENOBUFS (all slots are held). Any other is final. */
+int echod_next(struct echod_trainer *trainer, int timeout_ms, struct echod_batch **batch);
+/* Turns readable when echod_next may have something. Poll it after a call with a timeout of 0 has
+ * failed, so that the daemon learns of the wait. */
+int echod_fd(const struct echod_trainer *trainer);
+/* The step of the next batch. */
+uint64_t echod_step(const struct echod_trainer *trainer);
+/* Makes `step` the next one. The batches are those that reading up to it would have given. */
+int echod_seek(struct echod_trainer *trainer, uint64_t step);
+/* How many batches are held. */
+unsigned echod_held(const struct echod_trainer *trainer);
+
+/* What these return stays valid and unchanged until the batch is released. */
+const struct echod_batch_info *echod_batch_info(const struct echod_batch *batch);
+/* Returns null if the stream has no such field. */
+const struct echod_tensor *echod_field(const struct echod_batch *batch, const char *name);
+void echod_release(struct echod_batch *batch);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

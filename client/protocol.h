@@ -1,0 +1,106 @@
+/* What libechod and the daemon say to each other over data.sock, one message to a packet.
+ * Messages may grow at the end; a receiver reads missing bytes as zeros, and a client skips types
+ * that it doesn't know. Shared memory carries only data, and the daemon trusts none of it. */
+#pragma once
+#include <stdint.h>
+
+#define PROTOCOL_VERSION 1
+#define DATA_SOCKET_NAME "data.sock"
+#define MAX_STEP (UINT64_C(1) << 44)
+
+enum { WIRE_NAME_BYTES = 128, WIRE_TEXT_BYTES = 1024, WIRE_MAX_FIELDS = 16, WIRE_MAX_SLOTS = 8 };
+
+enum message_type {
+    /* From the trainer. */
+    MESSAGE_ATTACH = 1,
+    MESSAGE_TAKE,    /* a batch is now in the trainer's hands */
+    MESSAGE_RELEASE, /* its slot may be written again */
+    MESSAGE_WAITING, /* the trainer wants a batch, and none is there */
+    MESSAGE_SEEK,    /* also gives back every slot that was sent but not taken */
+    MESSAGE_LEAVE,   /* no more batches; those in hand stay valid until the socket closes */
+
+    /* From the daemon. */
+    MESSAGE_WELCOME = 64, /* with the ring's descriptor */
+    MESSAGE_BATCH,
+    MESSAGE_BAD_SAMPLE, /* belongs to the next batch */
+    MESSAGE_SEGMENT,    /* with its descriptor, before any batch that points into it */
+    MESSAGE_SEGMENT_GONE,
+    MESSAGE_ERROR, /* final: the trainer is no longer attached */
+    MESSAGE_LEFT,
+};
+
+enum attach_flag {
+    ATTACH_DIRECT = 1 << 0,
+    ATTACH_WORLD_GUESSED = 1 << 1, /* from the environment, so it doesn't divide an evaluation */
+};
+
+struct attach_message {
+    uint32_t type, version, flags, rank, world_size;
+    char stream[WIRE_NAME_BYTES], job[WIRE_NAME_BYTES];
+    char echo[WIRE_TEXT_BYTES]; /* JSON, or empty */
+};
+
+struct trainer_message {
+    uint32_t type, slot;
+    uint64_t step;               /* SEEK */
+    uint64_t busy_ns, waited_ns; /* TAKE: since the previous one; 0 busy if there was none */
+};
+
+enum wire_kind { WIRE_IMAGE, WIRE_INT64, WIRE_FLOAT32, WIRE_TEXT, WIRE_BYTES };
+
+/* Where one row lies. Rows of text and bytes are at `offset` from their field's data. An image row
+ * is at `offset` in `segment`, or with segment 0 at its usual place in the field's data. */
+struct wire_place {
+    uint64_t offset;
+    uint32_t length, segment;
+};
+
+struct wire_field {
+    char name[WIRE_NAME_BYTES];
+    uint32_t kind, height, width, channels;
+    uint64_t data_offset, places_offset; /* within a slot; numbers have no places */
+};
+
+enum welcome_flag { WELCOME_EVAL = 1 << 0 };
+
+struct welcome_message {
+    uint32_t type, version, flags, rank, world_size, batch_size, slot_count, field_count;
+    uint64_t samples, epoch_steps;
+    uint64_t slot_bytes, ids_offset, uses_offset; /* ids and uses are int64 */
+    char job[WIRE_NAME_BYTES];
+    struct wire_field fields[WIRE_MAX_FIELDS];
+};
+
+struct batch_message {
+    uint32_t type, slot, rows;
+    uint32_t seeks; /* how many the daemon had seen; a batch from before the latest is void */
+    uint64_t step;
+};
+
+struct segment_message {
+    uint32_t type, id;
+    uint64_t bytes;
+};
+
+struct text_message {
+    uint32_t type;
+    int32_t code;    /* ERROR: an errno value */
+    uint64_t sample; /* BAD_SAMPLE */
+    char text[WIRE_TEXT_BYTES];
+};
+
+union message {
+    uint32_t type;
+    struct attach_message attach;
+    struct trainer_message trainer;
+    struct welcome_message welcome;
+    struct batch_message batch;
+    struct segment_message segment;
+    struct text_message text;
+};
+
+_Static_assert(sizeof(struct attach_message) == 1300 && sizeof(struct trainer_message) == 32 &&
+                   sizeof(struct welcome_message) == 2760 && sizeof(struct batch_message) == 24 &&
+                   sizeof(struct segment_message) == 16 && sizeof(struct text_message) == 1040 &&
+                   sizeof(struct wire_place) == 16,
+               "the layout is shared with released clients");

@@ -1,0 +1,9 @@
+"""What the package raises and warns with."""
+
+
+class Error(Exception):
+    """A failure, with the daemon's message where it came from there."""
+
+
+class BadSampleWarning(UserWarning):
+    """A sample was replaced by another, or dropped from an evaluation."""

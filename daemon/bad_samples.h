@@ -1,0 +1,28 @@
+/* A stream's record of its bad samples: each is logged once, and the latest are kept for stats. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/list.h"
+
+enum { RECENT_BAD_SAMPLES = 64 };
+
+struct bad_sample {
+    struct list link;
+    uint64_t sample;
+    char message[];
+};
+
+struct bad_samples {
+    uint8_t *known; /* a bit for each sample */
+    uint64_t distinct;
+    struct bad_sample *recent[RECENT_BAD_SAMPLES]; /* a ring, indexed by `distinct` */
+};
+
+/* Returns null when memory runs out. */
+struct bad_sample *bad_sample_new(uint64_t sample, const char *message);
+void bad_sample_list_free(struct list *list);
+
+void bad_samples_record(struct bad_samples *record, const char *stream, uint64_t samples,
+                        const struct bad_sample *bad);
+void bad_samples_free(struct bad_samples *record);

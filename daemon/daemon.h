@@ -1,0 +1,34 @@
+/* What the whole daemon shares. Only the holder of the loop's lock may touch it. */
+#pragma once
+#include "base/cpu.h"
+#include "daemon/loop.h"
+#include "daemon/workers.h"
+#include "echo/plan/meter.h"
+#include "io/reader.h"
+
+struct daemon {
+    struct loop *loop;
+    enum isa isa;
+    enum read_backend read_backend;
+    unsigned threads;
+    size_t memory_bytes;
+    int64_t started_at;
+
+    struct workers *workers;
+    void **renderers; /* one for each worker */
+    struct mailbox rendered, fetched;
+    struct watch rendered_watch, fetched_watch;
+
+    struct list streams; /* deleted ones stay until their last trainer and task are gone */
+    struct list connections;
+    uint64_t jobs_made;
+
+    size_t ring_bytes;
+    struct timer rebalance;
+    int64_t work_ns;
+    struct average work_rate; /* worker seconds a second */
+};
+
+int daemon_new(unsigned threads, size_t memory_bytes, struct daemon **out, struct error *err);
+/* Tells the trainers, and waits for the reads and tasks in flight. The loop has stopped. */
+void daemon_free(struct daemon *daemon);

@@ -1,0 +1,317 @@
+#include "daemon/item.h"
+
+#include "daemon/budget.h"
+#include "daemon/feed.h"
+#include "daemon/stream.h"
+
+/* With half the samples bad, a chain this long comes once in 10^19 reads. */
+enum { MAX_SUBSTITUTIONS = 64 };
+
+static uint64_t key_of(const struct stream *stream, struct pass_sample planned)
+{
+    return planned.pass * stream->pipeline->source->samples + planned.sample;
+}
+
+static size_t item_bytes(const struct stream *stream)
+{
+    return sizeof(struct item) + stream->pipeline->config->field_count * sizeof(union number);
+}
+
+static struct item *item_get(struct stream *stream, struct pass_sample planned)
+{
+    struct item *item = map_get(&stream->items_by_key, key_of(stream, planned));
+    if (item)
+        return item;
+    item = calloc(1, item_bytes(stream));
+    if (!item || !map_put(&stream->items_by_key, key_of(stream, planned), item)) {
+        free(item);
+        return NULL;
+    }
+    item->stream = stream;
+    item->render.pipeline = stream->pipeline;
+    item->render.store = stream->store;
+    item->render.planned = planned;
+    item->render.sample = planned.sample;
+    item->render.numbers = item->numbers;
+    list_init(&item->render.rows);
+    list_init(&item->claims);
+    list_init(&item->waiting);
+    list_init(&item->replaced);
+    list_init(&item->request.link);
+    list_append(&stream->items, &item->link);
+    return item;
+}
+
+static void item_free(struct item *item)
+{
+    struct stream *stream = item->stream;
+    fetch_forget(item);
+    kept_clear(&item->render.kept);
+    bad_sample_list_free(&item->replaced);
+    map_remove(&stream->items_by_key, key_of(stream, item->render.planned));
+    list_remove(&item->link);
+    free(item);
+}
+
+struct claim *claim_get(struct feed *feed, uint64_t read)
+{
+    struct claim *claim = map_get(&feed->claims, read);
+    if (claim)
+        return claim;
+    struct item *item = item_get(feed->stream, order_locate(&feed->plan.order, read));
+    if (!item)
+        return NULL;
+    claim = malloc(sizeof *claim);
+    if (!claim || !map_put(&feed->claims, read, claim)) {
+        free(claim);
+        item_advance(item);
+        return NULL;
+    }
+    *claim = (struct claim){ .item = item, .feed = feed, .read = read };
+    list_append(&item->claims, &claim->link);
+    return claim;
+}
+
+static void claim_free(struct claim *claim)
+{
+    map_remove(&claim->feed->claims, claim->read);
+    list_remove(&claim->link);
+    free(claim);
+}
+
+void claim_drop(struct claim *claim)
+{
+    struct item *item = claim->item;
+    claim_free(claim);
+    item_advance(item);
+}
+
+void claim_request_row(struct claim *claim, struct row *row)
+{
+    row->claim = claim;
+    list_append(&claim->item->waiting, &row->render.link);
+    item_advance(claim->item);
+}
+
+/* What the claims want after the rows that a worker has. */
+static struct wish wish_of(const struct item *item)
+{
+    struct wish wish = render_rows_wish(&item->waiting);
+    LIST_EACH (const struct claim, claim, &item->claims, link) {
+        const struct feed *feed = claim->feed;
+        if (feed->dormant)
+            continue;
+        if (claim->planned)
+            wish_add(&wish, claim->pending & ~claim->rendering, claim->point);
+        else
+            wish_add(&wish, feed->expected_uses, feed->expected_point);
+    }
+    return wish;
+}
+
+static void submit(struct item *item)
+{
+    struct render *render = &item->render;
+    fetch_cancel(item);
+    list_splice(&render->rows, &item->waiting);
+    LIST_EACH (struct row, row, &render->rows, render.link) {
+        row->at_worker = true;
+        row->claim->rendering |= use_bit(row->render.use);
+    }
+    render->wish = wish_of(item);
+    render->bytes = item->request.buffer;
+    item->state = ITEM_RENDERING;
+    list_append(&item->stream->tasks, &item->task.link);
+    item->stream->task_count++;
+    item->stream->fetcher.rendering++;
+    stream_wake(item->stream);
+}
+
+static bool is_away(const struct item *item)
+{
+    return item->state == ITEM_READING || item->state == ITEM_RENDERING;
+}
+
+static void trim(struct item *item)
+{
+    struct wish wish = wish_of(item);
+    kept_trim(&item->render.kept, item->stream->pipeline, &wish);
+    if (wish_is_empty(&wish))
+        fetch_forget(item);
+}
+
+void item_advance(struct item *item)
+{
+    if (is_away(item))
+        return;
+    if (list_empty(&item->claims)) {
+        item_free(item);
+        return;
+    }
+    if (list_empty(&item->waiting)) {
+        trim(item);
+        return;
+    }
+    const struct kept *kept = &item->render.kept;
+    struct wish now = render_rows_wish(&item->waiting);
+    if (item->request.buffer || kept->encoded || kept_covers(kept, item->stream->pipeline, &now))
+        submit(item);
+    else
+        fetch_urgently(item);
+}
+
+void item_read_ahead(struct item *item)
+{
+    if (item->state == ITEM_IDLE && !item->request.buffer && !item->render.kept.parsed)
+        fetch_ahead(item);
+}
+
+static void finish_row(struct row *row)
+{
+    struct claim *claim = row->claim;
+    list_remove(&row->render.link);
+    if (claim) {
+        claim->pending &= ~use_bit(row->render.use);
+        if (!claim->pending)
+            claim_free(claim);
+    }
+    batch_finish_row(row);
+}
+
+/* Bad samples are reported with the fresh use that they would have been. */
+static void finish_rows(struct item *item, struct list *rows, const struct error *failure)
+{
+    LIST_EACH (struct row, row, rows, render.link) {
+        if (row->claim && !row->render.use)
+            LIST_EACH (const struct bad_sample, bad, &item->replaced, link)
+                batch_note_bad(row->batch, bad);
+        if (row->claim && failure)
+            batch_fail(row->batch, failure);
+        finish_row(row);
+    }
+}
+
+void item_fail(struct item *item, const struct error *err)
+{
+    finish_rows(item, &item->waiting, err);
+    item_advance(item);
+}
+
+/* An echo is a miss if it had to be decoded again, or at `after_read` to be read again. */
+static void count_echoes(struct item *item)
+{
+    const struct render *render = &item->render;
+    bool redone = render->decoded;
+    LIST_EACH (const struct row, row, &render->rows, render.link)
+        redone &= row->render.use != 0;
+    LIST_EACH (struct row, row, &render->rows, render.link) {
+        if (!row->render.use || !row->claim)
+            continue;
+        bool reread = redone && render->bytes,
+             redecoded = redone && row->render.point != AFTER_READ;
+        *(reread || redecoded ? &row->batch->counts.misses : &row->batch->counts.hits) += 1;
+        /* After a seek, misses pass by themselves. The model needs only those that will stay. */
+        bool lasting = render->kept.lacked_room;
+        stream_meter_add_echo(&item->stream->meter, reread && lasting, redecoded && lasting);
+        redone = false;
+    }
+}
+
+static void try_substitute(struct item *item)
+{
+    struct render *render = &item->render;
+    const struct pipeline *pipeline = render->pipeline;
+    render->sample = order_substitute((uint64_t)pipeline->config->seed, pipeline->source->samples,
+                                      render->planned, item->substitutions++);
+    LIST_EACH (struct row, row, &render->rows, render.link)
+        if (!row->claim)
+            finish_row(row);
+    list_splice(&item->waiting, &render->rows);
+}
+
+/* Returns false if the rows have to fail, with `err` saying why. */
+static bool handle_bad_sample(struct item *item, struct error *err)
+{
+    struct stream *stream = item->stream;
+    struct render *render = &item->render;
+    const struct stream_config *config = stream->pipeline->config;
+    struct bad_sample *bad = bad_sample_new(render->sample, err->message);
+    if (!bad)
+        return false;
+    list_append(&item->replaced, &bad->link);
+    bad_samples_record(&stream->bad, stream->name, stream->pipeline->source->samples, bad);
+
+    if (config->on_error == ON_ERROR_FAIL) {
+        error_set(err, EBADMSG, "%s (and on_error is \"fail\")", bad->message);
+        return false;
+    }
+    if (config->mode == MODE_EVAL) {
+        LIST_EACH (struct row, row, &render->rows, render.link)
+            row->dropped = true;
+        finish_rows(item, &render->rows, NULL);
+        bad_sample_list_free(&item->replaced);
+        return true;
+    }
+    if (item->substitutions == MAX_SUBSTITUTIONS) {
+        error_set(err, EBADMSG, "most samples are bad; the latest: %s", bad->message);
+        return false;
+    }
+    try_substitute(item);
+    return true;
+}
+
+static void handle_failure(struct item *item)
+{
+    struct render *render = &item->render;
+    struct error err;
+    error_set(&err, -render->result, "%s", render->failure ? render->failure : "out of memory");
+    free(render->failure);
+    render->failure = NULL;
+    kept_clear(&render->kept);
+    if (render->result == -EBADMSG && handle_bad_sample(item, &err))
+        return;
+    finish_rows(item, &render->rows, &err);
+    /* Another job that comes to this item finds out for itself. */
+    bad_sample_list_free(&item->replaced);
+    render->sample = render->planned.sample;
+    item->substitutions = 0;
+}
+
+void item_rendered(struct item *item)
+{
+    struct stream *stream = item->stream;
+    struct render *render = &item->render;
+    item->state = ITEM_IDLE;
+    stream->fetcher.rendering--;
+    stream_meter_add_work(stream, &render->work);
+    LIST_EACH (struct row, row, &render->rows, render.link) {
+        row->at_worker = false;
+        if (row->claim)
+            row->claim->rendering = 0;
+    }
+    if (render->kept.lacked_room)
+        budget_note_shortage(stream);
+    if (render->result < 0) {
+        handle_failure(item);
+    } else {
+        count_echoes(item);
+        finish_rows(item, &render->rows, NULL);
+    }
+    fetch_forget(item);
+    item_advance(item);
+    stream_wake(stream);
+}
+
+void items_trim(struct stream *stream)
+{
+    LIST_EACH (struct item, item, &stream->items, link)
+        if (!is_away(item))
+            trim(item);
+}
+
+size_t items_overhead_bytes(const struct stream *stream)
+{
+    /* Each has a claim, a few slots in maps, and the store's notes on its blocks. */
+    const size_t companions = 4 * sizeof(struct claim) + 2 * sizeof(struct store_block);
+    return stream->items_by_key.count * (item_bytes(stream) + companions);
+}

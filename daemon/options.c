@@ -1,0 +1,147 @@
+#include "daemon/options.h"
+
+#include <fcntl.h>
+#include <getopt.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "api/json_text.h"
+#include "api/setting.h"
+#include "base/array.h"
+#include "client/runtime_dir.h"
+#include "daemon/machine.h"
+
+#define MAX_CONFIG_BYTES (64 * MIB)
+
+static const char help[] =
+    "usage: echod [OPTION]...\n"
+    "Reads, decodes, augments and echoes training data for local trainers.\n\n"
+    "  --config FILE      streams and these options, as JSON\n"
+    "  --runtime-dir DIR  where the sockets go (default: $ECHOD_DIR, else the user's own)\n"
+    "  --state-dir DIR    where state goes; this version saves none\n"
+    "  --threads N        workers (default: one for each available core)\n"
+    "  --memory SIZE      for rings, read-ahead and echoes, such as 8G\n"
+    "                     (default: a quarter of the machine's or the cgroup's)\n"
+    "  --help, --version\n\n"
+    "ECHOD_IO=pread and ECHOD_CPU=scalar|avx2|avx512 override what it detects.\n";
+
+static int parse_streams(const struct setting *setting, json_t *value, void *out, const char *path,
+                         struct error *err)
+{
+    (void)setting;
+    if (!json_is_object(value))
+        return setting_refuse(path, value, err, "an object that maps names to settings");
+    *(json_t **)out = json_incref(value);
+    return 0;
+}
+
+static const struct setting_type streams = { .parse = parse_streams };
+
+#define AT(member) #member, offsetof(struct options, member)
+static const struct setting table[] = {
+    { AT(runtime_dir), &setting_text, .max = PATH_MAX - 1 },
+    { AT(state_dir), &setting_text, .max = PATH_MAX - 1 },
+    { AT(threads), &setting_count, NULL, 1, .max = 1024 },
+    { AT(memory), &setting_size, .min = MIB },
+    { AT(streams), .type = &streams },
+    { 0 },
+};
+
+/* The first flags are the table's rows. */
+enum { TABLE_FLAGS = 4 };
+static const struct option flags[] = {
+    { "runtime-dir", required_argument, NULL, 's' }, { "state-dir", required_argument, NULL, 's' },
+    { "threads", required_argument, NULL, 's' },     { "memory", required_argument, NULL, 's' },
+    { "config", required_argument, NULL, 'c' },      { "help", no_argument, NULL, 'h' },
+    { "version", no_argument, NULL, 'v' },           { 0 },
+};
+
+/* Reads to the end, so that a pipe works too. */
+static int read_file(const char *path, char **text, size_t *length, struct error *err)
+{
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    size_t capacity = 0;
+    for (ssize_t got = 1; got; *length += (size_t)got) {
+        if (*length > MAX_CONFIG_BYTES)
+            return fail(err, EFBIG, "too large for a config file");
+        if (fd >= 0 && !ARRAY_RESERVE(*text, capacity, *length + 4 * KIB))
+            return fail_memory(err);
+        if (fd < 0 || (got = read(fd, *text + *length, capacity - *length)) < 0)
+            return fail(err, errno, "cannot read the config file: %m");
+    }
+    return 0;
+}
+
+static int read_config(struct options *options, struct error *err)
+{
+    AUTO_FREE char *text = NULL, *path = strdup(options->config_path);
+    size_t length = 0;
+    json_auto_t *config = NULL;
+    TRY(read_file(options->config_path, &text, &length, err));
+    TRY(json_text_parse(text, length, &config, err));
+    if (!path || !realpath(dirname(path), options->config_dir))
+        return fail(err, errno, "cannot find its folder: %m");
+    return settings_parse(table, config, options, "", err);
+}
+
+static int apply_flag(struct options *options, size_t index, const char *text, struct error *err)
+{
+    char name[32];
+    snprintf(name, sizeof name, "--%s", flags[index].name);
+    json_auto_t *value = json_string_nocheck(text);
+    if (!value)
+        return fail_memory(err);
+    return table[index].type->parse(&table[index], value, (char *)options + table[index].offset,
+                                    name, err);
+}
+
+static void apply_defaults(struct options *options)
+{
+    const char *named = getenv("ECHOD_DIR");
+    if (!*options->runtime_dir && named && *named)
+        snprintf(options->runtime_dir, sizeof options->runtime_dir, "%s", named);
+    if (!*options->runtime_dir)
+        own_runtime_dir(options->runtime_dir, sizeof options->runtime_dir);
+    if (!options->threads)
+        options->threads = machine_cores();
+    if (!options->memory)
+        options->memory = machine_memory_bytes() / 4;
+}
+
+int options_parse(int argc, char **argv, struct options *options, struct error *err)
+{
+    const char *given[TABLE_FLAGS] = { 0 };
+    opterr = 0;
+    for (int index = 0, flag; (flag = getopt_long(argc, argv, ":h", flags, &index)) != -1;) {
+        switch (flag) {
+        case 's':
+            given[index] = optarg;
+            break;
+        case 'c':
+            options->config_path = optarg;
+            break;
+        case 'h':
+        case 'v':
+            fputs(flag == 'h' ? help : "echod " PACKAGE_VERSION "\n", stdout);
+            return OPTIONS_DONE;
+        default:
+            return fail(err, EINVAL, "%s: %s; see echod --help", argv[optind - 1],
+                        flag == ':' ? "needs a value" : "unknown option");
+        }
+    }
+    if (optind < argc)
+        return fail(err, EINVAL, "%s: unexpected argument; see echod --help", argv[optind]);
+    if (options->config_path && read_config(options, err) < 0)
+        return fail(err, err->code, "%s: %s", options->config_path, err->message);
+    for (size_t i = 0; i < TABLE_FLAGS; i++)
+        if (given[i])
+            TRY(apply_flag(options, i, given[i], err));
+    apply_defaults(options);
+    return 0;
+}
+
+void options_free(struct options *options)
+{
+    json_decref(options->streams);
+}

@@ -1,0 +1,22 @@
+/* The daemon's own settings: flags, over the config file, over the defaults. */
+#pragma once
+#include <jansson.h>
+#include <limits.h>
+
+#include "base/error.h"
+
+struct options {
+    char runtime_dir[PATH_MAX], state_dir[PATH_MAX];
+    uint32_t threads;
+    uint64_t memory;
+    json_t *streams; /* name to settings, or null */
+
+    const char *config_path;
+    char config_dir[PATH_MAX];
+};
+
+enum { OPTIONS_DONE = 1 };
+
+/* Returns OPTIONS_DONE after printing the help or the version. */
+int options_parse(int argc, char **argv, struct options *options, struct error *err);
+void options_free(struct options *options);

@@ -1,0 +1,61 @@
+/* A stream owns a pipeline, a store, and the jobs that train on it. */
+#pragma once
+#include "api/echo_settings.h"
+#include "api/stream_settings.h"
+#include "base/map.h"
+#include "daemon/bad_samples.h"
+#include "daemon/daemon.h"
+#include "daemon/fetch.h"
+#include "daemon/measure.h"
+#include "daemon/totals.h"
+
+struct stream {
+    struct list link;
+    struct daemon *daemon;
+    char name[NAME_BYTES];
+    json_t *declared; /* the fixed settings, as they were given */
+    struct pipeline *pipeline;
+    struct echo_settings echo; /* for new jobs */
+    bool transient;            /* goes away once idle */
+    bool removed;
+
+    struct list jobs;
+    struct list feeds; /* also those that have left, but whose rings are still in use */
+    struct list items;
+    struct map items_by_key;
+    struct store *store;
+    struct fetcher fetcher;
+    struct lane lane;
+    struct list tasks; /* to go to the workers with the next pump */
+    size_t task_count;
+    struct timer pump, expiry;
+
+    struct totals totals;
+    struct stream_meter meter;
+    struct bad_samples bad;
+    struct stream_budget {
+        size_t demand, quota;
+        uint64_t refusals_seen;
+        int64_t short_at, warned_at;
+    } budget;
+};
+
+/* Takes over the pipeline, also on failure. Replaces a stream of the same name. */
+int stream_new(struct daemon *daemon, const char *name, json_t *declared, struct pipeline *pipeline,
+               struct stream **out, struct error *err);
+/* Fails with a message that lists the streams there are. */
+int stream_find(struct daemon *daemon, const char *name, struct stream **out, struct error *err);
+/* Its trainers get `why` as an error. The stream is freed once nothing refers to it. */
+void stream_remove(struct stream *stream, const char *why);
+
+/* Asks for a pump after the present round of events. */
+void stream_wake(struct stream *stream);
+/* Does whatever has become possible: plans, reads, renders, delivers, frees. May free the stream.
+ */
+void stream_pump(struct stream *stream);
+/* Starts the countdown of a transient stream that has no jobs. */
+void stream_note_idle(struct stream *stream);
+
+/* Changes all that it is asked to, or nothing. */
+int stream_retune(struct stream *stream, const struct retune_request *request, struct error *err);
+int stream_patch(struct stream *stream, const struct live_patch *patch, struct error *err);
