@@ -171,6 +171,27 @@ struct region resize_input(const struct resize *resize)
                             taps_of(&down, window.y + window.height - 1).end - y };
 }
 
+static const uint8_t *row_or_last(const struct pixels *in, int32_t row)
+{
+    return in->data + (size_t)MIN(row, in->region.height - 1) * in->stride;
+}
+
+/* Also asks for the rows to come: kept pixels are cold, and short rows defeat the CPU's guesses. */
+static struct row_block block_at(const struct pixels *in, int32_t first, uint8_t *out,
+                                 size_t stride)
+{
+    struct row_block block = { .out = out + (size_t)first * stride,
+                               .out_stride = stride,
+                               .channels = in->channels };
+    for (int32_t i = 0; i < ROW_BLOCK; i++) {
+        const uint8_t *later = row_or_last(in, first + i + 2 * ROW_BLOCK);
+        for (size_t at = 0; at < (size_t)in->region.width * in->channels + 64; at += 64)
+            __builtin_prefetch(later + at);
+        block.in[i] = row_or_last(in, first + i);
+    }
+    return block;
+}
+
 int resize_run(struct resizer *resizer, const struct resize *resize, const struct pixels *in,
                uint8_t *out)
 {
@@ -191,11 +212,18 @@ int resize_run(struct resizer *resizer, const struct resize *resize, const struc
         (kernels->lanes && !build_lanes(&resizer->lanes, &columns, in->channels, kernels, &lanes)))
         return -ENOMEM;
 
-    kernels->across(&columns, &lanes, in, between, stride);
-    for (size_t y = 0; y < (size_t)window.height; y++)
+    /* The passes take turns, so rows are blended while they are in the nearest cache. */
+    int32_t filtered = 0;
+    for (size_t y = 0; y < (size_t)window.height; y++) {
+        int32_t needed = MIN(rows.starts[y] + rows.taps, in->region.height);
+        for (; filtered < needed; filtered += ROW_BLOCK) {
+            struct row_block block = block_at(in, filtered, between, stride);
+            kernels->across(&columns, &lanes, &block);
+        }
         kernels->down(between + (size_t)rows.starts[y] * stride, stride,
                       rows.weights + y * (size_t)rows.taps, (size_t)rows.taps, out + y * row_bytes,
                       row_bytes);
+    }
     return 0;
 }
 

@@ -31,33 +31,35 @@ static inline void store_word(uint8_t *out, int word)
     memcpy(out, &word, sizeof word);
 }
 
+KERNEL __attribute__((always_inline)) static inline void
+across_pairs(struct lane_filter table, struct row_block block, size_t pairs, size_t channels)
+{
+    const uint32_t *weights = table.weights;
+    const size_t stride = block.out_stride;
+    uint8_t *out = block.out;
+    for (size_t group = 0; group < table.groups; group++, out += table.values) {
+        __m256i picks = load_both_halves(table.picks + group * LANES);
+        __m256i even = _mm256_set1_epi32(WEIGHT_HALF), odd = even;
+        size_t at = table.offsets[group];
+        for (size_t pair = 0; pair < pairs; pair++, at += 2 * channels, weights += LANES) {
+            __m256i pair_weights = load_both_halves(weights);
+            even = add_pair(even, block.in[0] + at, block.in[2] + at, picks, pair_weights);
+            odd = add_pair(odd, block.in[1] + at, block.in[3] + at, picks, pair_weights);
+        }
+        __m256i words = narrow(even, odd), bytes = _mm256_packus_epi16(words, words);
+        __m128i upper = _mm256_castsi256_si128(bytes), lower = _mm256_extracti128_si256(bytes, 1);
+        store_word(out, _mm_cvtsi128_si32(upper));
+        store_word(out + stride, _mm_extract_epi32(upper, 1));
+        store_word(out + 2 * stride, _mm_cvtsi128_si32(lower));
+        store_word(out + 3 * stride, _mm_extract_epi32(lower, 1));
+    }
+}
+
 KERNEL static void across(const struct filter *filter, const struct lane_filter *lanes,
-                          const struct pixels *in, uint8_t *out, size_t out_stride)
+                          const struct row_block *block)
 {
     (void)filter;
-    const struct lane_filter table = *lanes;
-    const size_t pair_bytes = (size_t)2 * in->channels;
-    for (int32_t y = 0; y < in->region.height; y += ROW_BLOCK) {
-        const uint8_t *rows[ROW_BLOCK];
-        block_rows(in, y, rows);
-        const uint32_t *weights = table.weights;
-        uint8_t *to = out + (size_t)y * out_stride;
-        for (size_t group = 0; group < table.groups; group++, to += table.values) {
-            __m256i picks = load_both_halves(table.picks + group * LANES);
-            __m256i even = _mm256_set1_epi32(WEIGHT_HALF), odd = even;
-            size_t at = table.offsets[group];
-            for (size_t pair = 0; pair < table.pairs; pair++, at += pair_bytes, weights += LANES) {
-                __m256i pair_weights = load_both_halves(weights);
-                even = add_pair(even, rows[0] + at, rows[2] + at, picks, pair_weights);
-                odd = add_pair(odd, rows[1] + at, rows[3] + at, picks, pair_weights);
-            }
-            __m256i words = narrow(even, odd), bytes = _mm256_packus_epi16(words, words);
-            store_word(to, _mm256_extract_epi32(bytes, 0));
-            store_word(to + out_stride, _mm256_extract_epi32(bytes, 1));
-            store_word(to + 2 * out_stride, _mm256_extract_epi32(bytes, 4));
-            store_word(to + 3 * out_stride, _mm256_extract_epi32(bytes, 5));
-        }
-    }
+    ACROSS_UNROLLED(across_pairs, lanes, block);
 }
 
 KERNEL static void down(const uint8_t *rows, size_t stride, const int16_t *weights, size_t taps,

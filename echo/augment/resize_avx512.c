@@ -22,36 +22,37 @@ KERNEL static inline __m512i narrow(__m512i a, __m512i b, __m512i c, __m512i d)
         _mm512_packs_epi32(_mm512_srai_epi32(c, WEIGHT_BITS), _mm512_srai_epi32(d, WEIGHT_BITS)));
 }
 
+KERNEL __attribute__((always_inline)) static inline void
+across_pairs(struct lane_filter table, struct row_block block, size_t pairs, size_t channels)
+{
+    const __m512i by_row = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    const uint32_t *weights = table.weights;
+    const size_t stride = block.out_stride;
+    uint8_t *out = block.out;
+    for (size_t group = 0; group < table.groups; group++, out += table.values) {
+        __m512i picks = _mm512_load_si512(table.picks + group * LANES);
+        __m512i a = _mm512_set1_epi32(WEIGHT_HALF), b = a, c = a, d = a;
+        size_t at = table.offsets[group];
+        for (size_t pair = 0; pair < pairs; pair++, at += 2 * channels, weights += LANES) {
+            __m512i pair_weights = _mm512_load_si512(weights);
+            a = add_pair(a, block.in[0] + at, picks, pair_weights);
+            b = add_pair(b, block.in[1] + at, picks, pair_weights);
+            c = add_pair(c, block.in[2] + at, picks, pair_weights);
+            d = add_pair(d, block.in[3] + at, picks, pair_weights);
+        }
+        __m512i bytes = _mm512_permutexvar_epi32(by_row, narrow(a, b, c, d));
+        _mm_storeu_si128((__m128i *)out, _mm512_castsi512_si128(bytes));
+        _mm_storeu_si128((__m128i *)(out + stride), _mm512_extracti32x4_epi32(bytes, 1));
+        _mm_storeu_si128((__m128i *)(out + 2 * stride), _mm512_extracti32x4_epi32(bytes, 2));
+        _mm_storeu_si128((__m128i *)(out + 3 * stride), _mm512_extracti32x4_epi32(bytes, 3));
+    }
+}
+
 KERNEL static void across(const struct filter *filter, const struct lane_filter *lanes,
-                          const struct pixels *in, uint8_t *out, size_t out_stride)
+                          const struct row_block *block)
 {
     (void)filter;
-    const struct lane_filter table = *lanes;
-    const size_t pair_bytes = (size_t)2 * in->channels;
-    const __m512i by_row = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
-    for (int32_t y = 0; y < in->region.height; y += ROW_BLOCK) {
-        const uint8_t *rows[ROW_BLOCK];
-        block_rows(in, y, rows);
-        const uint32_t *weights = table.weights;
-        uint8_t *to = out + (size_t)y * out_stride;
-        for (size_t group = 0; group < table.groups; group++, to += table.values) {
-            __m512i picks = _mm512_load_si512(table.picks + group * LANES);
-            __m512i a = _mm512_set1_epi32(WEIGHT_HALF), b = a, c = a, d = a;
-            size_t at = table.offsets[group];
-            for (size_t pair = 0; pair < table.pairs; pair++, at += pair_bytes, weights += LANES) {
-                __m512i pair_weights = _mm512_load_si512(weights);
-                a = add_pair(a, rows[0] + at, picks, pair_weights);
-                b = add_pair(b, rows[1] + at, picks, pair_weights);
-                c = add_pair(c, rows[2] + at, picks, pair_weights);
-                d = add_pair(d, rows[3] + at, picks, pair_weights);
-            }
-            __m512i bytes = _mm512_permutexvar_epi32(by_row, narrow(a, b, c, d));
-            _mm_storeu_si128((__m128i *)to, _mm512_castsi512_si128(bytes));
-            _mm_storeu_si128((__m128i *)(to + out_stride), _mm512_extracti32x4_epi32(bytes, 1));
-            _mm_storeu_si128((__m128i *)(to + 2 * out_stride), _mm512_extracti32x4_epi32(bytes, 2));
-            _mm_storeu_si128((__m128i *)(to + 3 * out_stride), _mm512_extracti32x4_epi32(bytes, 3));
-        }
-    }
+    ACROSS_UNROLLED(across_pairs, lanes, block);
 }
 
 KERNEL static void down(const uint8_t *rows, size_t stride, const int16_t *weights, size_t taps,

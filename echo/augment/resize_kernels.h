@@ -23,12 +23,18 @@ struct lane_filter {
     uint32_t *weights; /* [group][pair][lane]: two 16-bit weights */
 };
 
+struct row_block {
+    const uint8_t *in[ROW_BLOCK];
+    uint8_t *out;
+    size_t out_stride, channels;
+};
+
 struct resize_kernels {
     /* The shape of lane_filter that `across` takes. With 0 lanes it gets none. */
     unsigned lanes, window_bytes;
-    /* Filters each row of `in`. May write whole ROW_BLOCKs of rows, and 16 bytes past each row. */
+    /* Filters a block of rows. May write 16 bytes past each. */
     void (*across)(const struct filter *filter, const struct lane_filter *lanes,
-                   const struct pixels *in, uint8_t *out, size_t out_stride);
+                   const struct row_block *block);
     /* Blends rows, which are 64-byte aligned and padded, into exactly `bytes` bytes. */
     void (*down)(const uint8_t *rows, size_t stride, const int16_t *weights, size_t taps,
                  uint8_t *out, size_t bytes);
@@ -36,9 +42,15 @@ struct resize_kernels {
 
 extern const struct resize_kernels resize_scalar, resize_avx2, resize_avx512;
 
-/* Points at a block of rows, repeating the last row where the image ends. */
-static inline void block_rows(const struct pixels *in, int32_t first, const uint8_t **rows)
-{
-    for (int32_t i = 0; i < ROW_BLOCK; i++)
-        rows[i] = in->data + (size_t)MIN(first + i, in->region.height - 1) * in->stride;
-}
+/* Calls `kernel` with constants for the usual cases, so that its loop over pairs unrolls. */
+#define ACROSS_UNROLLED(kernel, lanes, block)                                                      \
+    do {                                                                                           \
+        if ((block)->channels == 3 && (lanes)->pairs == 1)                                         \
+            kernel(*(lanes), *(block), 1, 3);                                                      \
+        else if ((block)->channels == 3 && (lanes)->pairs == 2)                                    \
+            kernel(*(lanes), *(block), 2, 3);                                                      \
+        else if ((block)->channels == 3 && (lanes)->pairs == 3)                                    \
+            kernel(*(lanes), *(block), 3, 3);                                                      \
+        else                                                                                       \
+            kernel(*(lanes), *(block), (lanes)->pairs, (block)->channels);                         \
+    } while (0)

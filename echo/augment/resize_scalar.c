@@ -9,15 +9,15 @@ static uint8_t blend(const uint8_t *in, size_t step, const int16_t *weights, siz
 }
 
 static void across(const struct filter *filter, const struct lane_filter *lanes,
-                   const struct pixels *in, uint8_t *out, size_t out_stride)
+                   const struct row_block *block)
 {
     (void)lanes;
-    size_t channels = in->channels, taps = (size_t)filter->taps;
-    for (size_t y = 0; y < (size_t)in->region.height; y++) {
+    size_t channels = block->channels, taps = (size_t)filter->taps;
+    for (size_t y = 0; y < ROW_BLOCK; y++) {
         for (size_t x = 0; x < (size_t)filter->outputs; x++) {
-            const uint8_t *first = in->data + y * in->stride + (size_t)filter->starts[x] * channels;
+            const uint8_t *first = block->in[y] + (size_t)filter->starts[x] * channels;
             for (size_t channel = 0; channel < channels; channel++)
-                out[y * out_stride + x * channels + channel] =
+                block->out[y * block->out_stride + x * channels + channel] =
                     blend(first + channel, channels, filter->weights + x * taps, taps);
         }
     }
