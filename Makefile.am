@@ -1,4 +1,5 @@
 ACLOCAL_AMFLAGS = -I build-aux/m4
+ARFLAGS = cr
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) -I$(srcdir)/client $(DEPS_CFLAGS)
 # Fused multiply-adds would make resizing weights depend on the CPU.
@@ -57,3 +58,48 @@ pkgconfig_DATA = client/echod.pc
 
 noinst_PROGRAMS = client/examples/train
 client_examples_train_LDADD = libechod.la -lm
+
+# The unit tests need nothing beyond the build. Those through the daemon need PYTHON with
+# tests/requirements.txt.
+TESTS = \
+	tests/unit/test_augment tests/unit/test_jpeg tests/unit/test_order tests/unit/test_schedule \
+	tests/unit/test_store tests/unit/test_text tests/unit/test_tuner
+check_PROGRAMS = $(TESTS) tests/e2e/c_client tests/e2e/without_io_uring
+LDADD = $(CORE_LIBS)
+tests_e2e_c_client_LDADD = libechod.la
+tests_e2e_without_io_uring_LDADD =
+
+# Python can't load a sanitized library, so such a build borrows that of a plain one.
+ECHOD_LIBRARY = $(abs_builddir)/.libs/libechod.so
+IN_TREE = ECHOD_BUILD='$(abs_builddir)' ECHOD_LIBRARY='$(ECHOD_LIBRARY)' PYTHONDONTWRITEBYTECODE=1 \
+	PYTHONPATH='$(abs_srcdir)/client/python:$(abs_srcdir)/tests/e2e' $(PYTHON)
+
+check-e2e: all $(check_PROGRAMS)
+	$(IN_TREE) -m pytest -p no:cacheprovider $(PYTEST_FLAGS) $(srcdir)/tests/e2e
+
+demo: all
+	$(IN_TREE) $(srcdir)/client/examples/demo.py $${DATA:+"$$DATA"}
+
+bench: all
+	$(IN_TREE) $(srcdir)/tests/bench/throughput.py "$$DATA"
+
+bench-echo: all
+	$(IN_TREE) $(srcdir)/tests/bench/echoing.py "$$DATA" $(BENCH_FLAGS)
+
+check-photos: all tests/unit/test_jpeg
+	$(IN_TREE) $(srcdir)/tests/bench/fidelity.py "$$DATA"
+
+lint:
+	cd $(srcdir) && PYTHON='$(PYTHON)' .ci/lint
+
+.PHONY: bench bench-echo check-e2e check-photos demo lint
+
+EXTRA_DIST = \
+	.ci .clang-format .clang-tidy LICENSE MANIFEST.in README.md bootstrap client/examples/demo.py \
+	client/libechod.map client/python docs pyproject.toml setup.py tests/bench tests/requirements.txt \
+	tests/unit/check.h
+
+dist-hook:
+	cp $(srcdir)/tests/e2e/*.py $(distdir)/tests/e2e
+	chmod -R u+w $(distdir)
+	find $(distdir) \( -name __pycache__ -o -name '*.egg-info' -o -name '*.so' \) -prune -exec rm -r {} +

@@ -9,6 +9,7 @@ AM_SILENT_RULES([yes])
 
 : ${CFLAGS="-O3 -g"}
 AC_PROG_CC
+: ${AR_FLAGS=cr}
 LT_INIT([disable-static])
 AC_SYS_LARGEFILE
 

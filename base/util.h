@@ -6,8 +6,15 @@
 #include <time.h>
 #include <unistd.h>
 
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
-#define MAX(a, b) ((a) > (b) ? (a) : (b))
+/* These evaluate each argument once. The counter keeps nested uses from shadowing each other. */
+#define MIN(a, b) EXTREME(a, <, b, __COUNTER__)
+#define MAX(a, b) EXTREME(a, >, b, __COUNTER__)
+#define EXTREME(a, beats, b, counter) EXTREME_NAMED(a, beats, b, counter)
+#define EXTREME_NAMED(a, beats, b, counter)                                                        \
+    __extension__({                                                                                \
+        __typeof__((a) + (b)) left##counter = (a), right##counter = (b);                           \
+        left##counter beats right##counter ? left##counter : right##counter;                       \
+    })
 #define CLAMP(value, low, high) MIN(MAX(value, low), high)
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))

@@ -4,8 +4,6 @@
 #include "daemon/stream.h"
 
 #define UPDATE_INTERVAL_NS (100 * MILLISECOND)
-/* Images differ tenfold in cost, so a mean needs this many. */
-#define STEADY_SAMPLES 200
 /* Guesses, for stages that haven't run yet. */
 #define COPY_BYTES_A_SECOND 1e10
 #define UNION_RATIO 1.25

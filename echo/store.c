@@ -169,7 +169,8 @@ static void absorb(struct store *store, struct store_block *block, struct list *
         return;
     bin_remove(store, other);
     list_remove(&other->neighbours);
-    block->data = MIN(block->data, other->data);
+    if (other->data < block->data)
+        block->data = other->data;
     block->bytes += other->bytes;
     free(other);
 }

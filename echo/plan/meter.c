@@ -58,10 +58,10 @@ struct pace step_times_pace(const struct step_times *times, double waiting)
     size_t count = 0, available = MIN(times->count, PACE_STEPS);
     /* A long step fills only part of the window, so that a pause can't crowd out the rest. */
     for (double span = 0;
-         count < available && (span < PACE_WINDOW_SECONDS || count < PACE_MIN_STEPS); count++) {
+         count < available && (span < PACE_WINDOW_SECONDS || count < PACE_WINDOW_STEPS); count++) {
         struct step_time step = step_before(times, count);
         sorted[count] = step.busy;
-        span += MIN(step.busy, PACE_WINDOW_SECONDS / PACE_MIN_STEPS) + step.waited;
+        span += MIN(step.busy, PACE_WINDOW_SECONDS / PACE_WINDOW_STEPS) + step.waited;
     }
     if (!count)
         return (struct pace){ .stall = waiting > 0 };

@@ -23,7 +23,11 @@ static inline double average_or(const struct average *average, double fallback)
     return average->weight > 0 ? average->sum / average->weight : fallback;
 }
 
-enum { PACE_STEPS = 256, PACE_MIN_STEPS = 8 };
+/* Images differ tenfold in cost, so a mean needs this many. */
+#define STEADY_SAMPLES 500
+
+/* A pace is known after the first few steps. It covers the longer of the two windows. */
+enum { PACE_STEPS = 256, PACE_MIN_STEPS = 8, PACE_WINDOW_STEPS = 32 };
 #define PACE_WINDOW_SECONDS 3.0
 
 /* A trainer's latest steps. */

@@ -75,13 +75,10 @@ double supply_factor_for(const struct supply *supply, const struct choice_bounds
     return bounds->max_factor;
 }
 
-struct echo_choice supply_choose(const struct supply *supply, const struct choice_bounds *bounds,
-                                 double leniency)
+static enum echo_point choose_point(const struct supply *supply, const struct choice_bounds *bounds,
+                                    double leniency)
 {
-    enum echo_point point = bounds->current.point;
-    if (!bounds->any_point)
-        return (struct echo_choice){ supply_factor_for(supply, bounds, point), point };
-
+    enum echo_point point;
     struct echo_choice choices[AFTER_BATCH];
     double times[AFTER_BATCH], best_time = INFINITY, smallest_factor = INFINITY;
     for (point = AFTER_READ; point < AFTER_BATCH; point++) {
@@ -101,5 +98,17 @@ struct echo_choice supply_choose(const struct supply *supply, const struct choic
             choices[point].factor <= smallest_factor * (1 + FACTOR_TOLERANCE * leniency))
             break;
     }
-    return choices[point];
+    return point;
+}
+
+struct echo_choice supply_choose(const struct supply *supply, const struct choice_bounds *bounds,
+                                 double leniency)
+{
+    /* Only the cost of augmenting again may argue for a later point. Decoding more of each image
+     * is what fresh crops are made of, and they are worth a higher factor. */
+    struct supply same_decoding = *supply;
+    same_decoding.union_ratio = 1;
+    enum echo_point point =
+        bounds->any_point ? choose_point(&same_decoding, bounds, leniency) : bounds->current.point;
+    return (struct echo_choice){ supply_factor_for(supply, bounds, point), point };
 }

@@ -10,11 +10,17 @@
 #define MIN_GAP_SECONDS 1.0
 #define PATIENCE_SECONDS 2.0
 #define REGRET_SECONDS 20.0
+#define REGRET_STEPS 300
 #define MAX_REGRETS 6
 #define RAISE_GAIN 1.02
 #define EASE_RATIO 1.06
+/* A change this small may well be noise, so it waits longer. */
+#define NOISE_RATIO 1.1
 /* A change this large is no noise, so earlier regrets don't delay it. */
 #define CLEAR_RATIO 1.4
+/* Longer than a pace remembers, so that waits from before a change teach nothing. */
+#define STEADY_SECONDS (PACE_WINDOW_SECONDS + 1)
+#define STEADY_STEPS (2 * PACE_WINDOW_STEPS)
 #define SHORTFALL_STEP 0.03
 #define MAX_SHORTFALL 0.5
 #define SHORTFALL_KEPT 0.999 /* at each decision: it halves in about three minutes */
@@ -37,7 +43,7 @@ static void learn_shortfall(struct tuner *tuner, double now, const struct supply
         tuner->shortfall *= SHORTFALL_KEPT;
     if (!settled || !stalled || !unexplained) {
         tuner->steady_since = now;
-    } else if (now - tuner->steady_since > PACE_WINDOW_SECONDS + MIN_GAP_SECONDS) {
+    } else if (now - tuner->steady_since > MAX(STEADY_SECONDS, STEADY_STEPS * supply->pace.step)) {
         double missing = 1 / (load * (1 - supply->pace.stall)) - 1;
         tuner->shortfall = CLAMP(missing, tuner->shortfall + SHORTFALL_STEP, MAX_SHORTFALL);
         tuner->steady_since = now;
@@ -59,26 +65,42 @@ static struct echo_choice choose(const struct supply *supply, struct choice_boun
     return nominal.factor == 1 && kept.factor > 1 ? nominal : kept;
 }
 
-static bool has_waited_to_ease(struct tuner *tuner, double now, struct echo_choice current,
-                               struct echo_choice wanted)
+/* Eases no further than the model has allowed all along, so a dip in its figures isn't followed. */
+static bool has_waited_to_ease(struct tuner *tuner, double now, double step,
+                               struct echo_choice current, struct echo_choice *wanted)
 {
     bool fewer =
-        wanted.factor * EASE_RATIO < current.factor || (wanted.factor == 1 && current.factor > 1);
-    if (!fewer && wanted.point == current.point) {
+        wanted->factor * EASE_RATIO < current.factor || (wanted->factor == 1 && current.factor > 1);
+    if (!fewer && wanted->point == current.point) {
         tuner->could_ease_since = 0;
         return false;
     }
-    if (tuner->could_ease_since == 0)
+    if (tuner->could_ease_since == 0) {
         tuner->could_ease_since = now;
-    bool clear = wanted.factor * CLEAR_RATIO < current.factor;
-    return now - tuner->could_ease_since >=
-           ldexp(PATIENCE_SECONDS, clear ? 0 : (int)tuner->regrets);
+        tuner->ease_to = 0;
+    }
+    bool clear = wanted->factor * CLEAR_RATIO < current.factor;
+    double patience = MAX(PATIENCE_SECONDS, PACE_WINDOW_STEPS * step);
+    tuner->ease_to = clear ? wanted->factor : MAX(tuner->ease_to, wanted->factor);
+    wanted->factor = tuner->ease_to;
+    if (wanted->factor * NOISE_RATIO > current.factor)
+        patience *= 4;
+    return now - tuner->could_ease_since >= ldexp(patience, clear ? 0 : (int)tuner->regrets);
+}
+
+/* The tuner's clock stands still while the trainer pauses, as nothing is being observed then. */
+static double advance_clock(struct tuner *tuner, int64_t now_ns, const struct pace *pace)
+{
+    double usual = (double)TUNER_INTERVAL_NS / SECOND + pace->step / MAX(1 - pace->stall, 0.01);
+    tuner->clock += MIN((double)(now_ns - tuner->called_at) / SECOND, 2 * usual);
+    tuner->called_at = now_ns;
+    return tuner->clock;
 }
 
 bool tuner_decide(struct tuner *tuner, int64_t now_ns, const struct echo_state *state,
                   const struct supply *supply, bool settled, struct retune *retune)
 {
-    double now = (double)now_ns / SECOND;
+    double now = advance_clock(tuner, now_ns, &supply->pace);
     struct echo_choice current = echo_state_choice(state);
     if (!supply->pace.known || (!state->auto_factor && !state->auto_point))
         return false;
@@ -91,13 +113,17 @@ bool tuner_decide(struct tuner *tuner, int64_t now_ns, const struct echo_state *
     struct echo_choice wanted = choose(
         &expected, (struct choice_bounds){ current, state->auto_factor, state->auto_point,
                                            (double)state->settings.max_factor / FACTOR_ONE });
+    /* A buffer that is still filling causes waits of its own, so then it takes clearer evidence. */
+    double least_gain = settled ? RAISE_GAIN : NOISE_RATIO;
     bool forced = supply->pace.stall > STALL_TOLERANCE &&
                   (wanted.factor > current.factor || wanted.point > current.point) &&
-                  supply_time(supply, current) > supply_time(supply, wanted) * RAISE_GAIN;
-    if (!forced && !has_waited_to_ease(tuner, now, current, wanted))
+                  supply_time(supply, current) > supply_time(supply, wanted) * least_gain;
+    if (!forced && !has_waited_to_ease(tuner, now, supply->pace.step, current, &wanted))
         return false;
 
-    bool recently_eased = tuner->eased_at > 0 && now - tuner->eased_at < REGRET_SECONDS;
+    bool recently_eased =
+        tuner->eased_at > 0 &&
+        now - tuner->eased_at < MAX(REGRET_SECONDS, REGRET_STEPS * supply->pace.step);
     if (recently_eased && (forced || wanted.point != current.point))
         tuner->regrets = MIN(tuner->regrets + 1, MAX_REGRETS);
     tuner->eased_at = forced ? 0 : now;

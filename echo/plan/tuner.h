@@ -5,10 +5,13 @@
 
 #define TUNER_INTERVAL_NS (250 * INT64_C(1000000))
 
-/* Starts zeroed. Times are on the caller's clock. */
+/* Starts zeroed. */
 struct tuner {
+    int64_t called_at;
+    double clock;                /* seconds of training, on which the times below are taken */
     double changed_at, eased_at; /* the latest retune, and the latest that no stall had forced */
     double could_ease_since;     /* 0 while there is nothing to ease */
+    double ease_to;
     double steady_since;
     unsigned regrets; /* easings that had to be taken back */
     double shortfall; /* how much slower supply has proved than its model */

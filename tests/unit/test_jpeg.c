@@ -1,0 +1,181 @@
+/* With files as arguments, checks crop decoding on those instead of on made-up images. */
+#include <stdio.h>
+#include <string.h>
+
+#include <jpeglib.h>
+
+#include "io/codec/image.h"
+#include "tests/unit/check.h"
+
+struct encoded {
+    uint8_t *bytes;
+    unsigned long length;
+};
+
+static struct image_decoder *decoder;
+
+static void choose_coding(struct jpeg_compress_struct *jpeg, struct random *random)
+{
+    static const int samplings[][2] = { { 1, 1 }, { 2, 1 }, { 2, 2 }, { 2, 2 },
+                                        { 1, 2 }, { 4, 1 }, { 4, 2 } };
+    const int *sampling = samplings[random_below(random, COUNT_OF(samplings))];
+    jpeg_set_defaults(jpeg);
+    jpeg_set_quality(jpeg, (int)pick(random, 30, 98), TRUE);
+    jpeg->comp_info[0].h_samp_factor = jpeg->num_components == 4 ? 1 : sampling[0];
+    jpeg->comp_info[0].v_samp_factor = sampling[1];
+    jpeg->restart_interval = pick(random, 0, 3) ? 0 : pick(random, 1, 9);
+    jpeg->arith_code = !pick(random, 0, 7);
+    if (!pick(random, 0, 3))
+        jpeg_simple_progression(jpeg);
+}
+
+static struct encoded random_jpeg(struct random *random)
+{
+    static const J_COLOR_SPACE spaces[] = { 0, JCS_GRAYSCALE, 0, JCS_RGB, JCS_CMYK };
+    static const int component_counts[] = { 1, 3, 3, 3, 3, 4 };
+    struct jpeg_compress_struct jpeg;
+    struct jpeg_error_mgr errors;
+    struct encoded out = { 0 };
+    jpeg.err = jpeg_std_error(&errors);
+    jpeg_create_compress(&jpeg);
+    jpeg_mem_dest(&jpeg, &out.bytes, &out.length);
+    jpeg.image_width = pick(random, 1, 140);
+    jpeg.image_height = pick(random, 1, 100);
+    jpeg.input_components = component_counts[random_below(random, COUNT_OF(component_counts))];
+    jpeg.in_color_space = spaces[jpeg.input_components];
+    choose_coding(&jpeg, random);
+    jpeg_start_compress(&jpeg, TRUE);
+    /* Like an embedded thumbnail, this comment holds an end marker that isn't the file's. */
+    jpeg_write_marker(&jpeg, JPEG_COM, (const JOCTET *)"\xff\xd9", 2);
+    while (jpeg.next_scanline < jpeg.image_height) {
+        uint8_t row[140 * 4], *rows = row;
+        for (size_t i = 0; i < sizeof row; i++)
+            row[i] = (uint8_t)random_next(random);
+        jpeg_write_scanlines(&jpeg, &rows, 1);
+    }
+    jpeg_finish_compress(&jpeg);
+    jpeg_destroy_compress(&jpeg);
+    return out;
+}
+
+static struct region random_region(struct random *random, const struct image_info *info)
+{
+    uint32_t x = pick(random, 0, (uint32_t)info->width - 1),
+             y = pick(random, 0, (uint32_t)info->height - 1);
+    uint32_t most_width = MIN((uint32_t)info->width - x, pick(random, 0, 3) ? UINT32_MAX : 3);
+    return (struct region){ (int32_t)x, (int32_t)y, (int32_t)pick(random, 1, most_width),
+                            (int32_t)pick(random, 1, (uint32_t)info->height - y) };
+}
+
+static int decode(struct encoded file, struct region wanted, uint32_t channels, struct pixels *out)
+{
+    struct image_info info;
+    struct error err;
+    CHECK(image_open(decoder, file.bytes, file.length, &info, &err) == 0, "%s", err.message);
+    struct region region = image_decodable(&info, wanted);
+    *out = pixels_packed(allocate(region_bytes(region, channels), 1), region, channels);
+    int result = image_decode(decoder, out, &err);
+    CHECK(result == 0 || result == -EBADMSG, "%s", err.message);
+    return result;
+}
+
+/* Returns whether the file decodes. Either way, every crop must fare as the whole does. */
+static bool check_crops(struct encoded file, struct random *random)
+{
+    struct image_info info;
+    struct error err;
+    if (image_open(decoder, file.bytes, file.length, &info, &err) < 0 ||
+        (int64_t)info.width * info.height > 10000000)
+        return false;
+    struct pixels whole, part;
+    uint32_t channels = pick(random, 0, 3) ? 3 : 1;
+    int verdict = decode(file, (struct region){ 0, 0, info.width, info.height }, channels, &whole);
+    for (unsigned crop = 0; crop < 12; crop++) {
+        struct region wanted = random_region(random, &info);
+        CHECK(decode(file, wanted, channels, &part) == verdict, "the verdict depends on the crop");
+        struct pixels a = pixels_view(&whole, wanted), b = pixels_view(&part, wanted);
+        for (size_t y = 0; !verdict && y < (size_t)wanted.height; y++)
+            CHECK(!memcmp(a.data + y * a.stride, b.data + y * b.stride,
+                          (size_t)wanted.width * channels),
+                  "row %zu of %dx%d at %d,%d in %dx%d differs", y, wanted.width, wanted.height,
+                  wanted.x, wanted.y, info.width, info.height);
+        free(part.data);
+    }
+    free(whole.data);
+    return !verdict;
+}
+
+static void a_crop_equals_that_part_of_a_full_decode(struct random *random)
+{
+    struct encoded file = random_jpeg(random);
+    CHECK(check_crops(file, random), "a good file was refused");
+    free(file.bytes);
+}
+
+static void damage_never_depends_on_the_crop(struct random *random)
+{
+    struct encoded file = random_jpeg(random);
+    for (unsigned hits = pick(random, 1, 6); hits; hits--)
+        file.bytes[random_below(random, file.length)] =
+            pick(random, 0, 3) ? (uint8_t)random_next(random) : 0xff;
+    check_crops(file, random);
+    free(file.bytes);
+}
+
+static void a_file_cut_anywhere_is_bad(struct random *random)
+{
+    struct encoded file = random_jpeg(random);
+    for (size_t length = 0;
+         length<file.length; length += length + 40> file.length ? 1 : pick(random, 1, 40)) {
+        AUTO_FREE uint8_t *cut = memcpy(allocate(length, 1), file.bytes, length);
+        struct image_info info;
+        struct error err;
+        CHECK(image_open(decoder, cut, length, &info, &err) == -EBADMSG, "%zu of %lu bytes pass",
+              length, file.length);
+    }
+    free(file.bytes);
+}
+
+static void trailing_bytes_are_harmless(struct random *random)
+{
+    struct encoded file = random_jpeg(random);
+    struct encoded longer = { allocate(file.length + 100, 1), file.length + pick(random, 1, 100) };
+    memcpy(longer.bytes, file.bytes, file.length);
+    for (size_t i = file.length; i < longer.length; i++)
+        longer.bytes[i] = (uint8_t)random_next(random);
+    CHECK(check_crops(longer, random), "it was refused");
+    free(longer.bytes);
+    free(file.bytes);
+}
+
+static bool check_file(const char *path)
+{
+    FILE *stream = fopen(path, "rb");
+    struct encoded file = { allocate(64 * MIB, 1), 0 };
+    check_test = path;
+    CHECK(stream, "cannot open it");
+    file.length = fread(file.bytes, 1, 64 * MIB, stream);
+    fclose(stream);
+    bool decodes = check_crops(file, &(struct random){ file.length });
+    free(file.bytes);
+    return decodes;
+}
+
+int main(int argc, char **argv)
+{
+    decoder = image_decoder_new();
+    CHECK(decoder, "out of memory");
+    if (argc > 1) {
+        int decoded = 0;
+        for (int i = 1; i < argc; i++)
+            decoded += check_file(argv[i]);
+        printf("%d of %d files decode, and their crops equal a full decode\n", decoded, argc - 1);
+    } else {
+        RUN(a_crop_equals_that_part_of_a_full_decode, 600);
+        RUN(damage_never_depends_on_the_crop, 600);
+        RUN(a_file_cut_anywhere_is_bad, 40);
+        RUN(trailing_bytes_are_harmless, 100);
+    }
+    image_decoder_free(decoder);
+    return 0;
+}
