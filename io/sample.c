@@ -13,7 +13,7 @@
 #include "io/folder.h"
 #include "io/shards.h"
 
-enum { MAX_MEMBERS = 64, INFERENCE_SAMPLES = 32 };
+enum { MAX_MEMBERS = 64, FIRST_SAMPLES = 32, COMMON_VOTES = FIRST_SAMPLES / 4 };
 static const char key_name[] = "__key__", json_prefix[] = "json.",
                   byte_order_mark[] = "\xef\xbb\xbf";
 
@@ -332,20 +332,31 @@ static bool has_any(const struct members *members, const char *list)
     return false;
 }
 
-/* Gathers the distinct extensions of the first samples. */
-static int first_extensions(const struct source *source, struct members *seen, struct error *err)
+/* Gathers the extensions of the first samples. Those that are common further on count too: where a
+ * sample's members lie apart, a stream must fail rather than go without its labels. */
+static int usual_extensions(const struct source *source, struct members *usual, struct error *err)
 {
-    seen->count = 0;
-    for (uint64_t index = 0; index < MIN(source->samples, INFERENCE_SAMPLES); index++) {
+    struct members seen = { 0 };
+    unsigned votes[MAX_MEMBERS] = { 0 };
+    for (uint64_t i = 0; i < MIN(source->samples, 2 * FIRST_SAMPLES); i++) {
+        bool first = i < FIRST_SAMPLES;
+        uint64_t index = first ? i : (i - FIRST_SAMPLES) * source->samples / FIRST_SAMPLES;
         AUTO_FREE uint8_t *bytes = NULL;
         struct members members;
         char key[TAR_NAME_BYTES];
         TRY(sample_read(source, index, &bytes, err));
         TRY(find_members(source, index, bytes, key, &members, err));
-        for (unsigned i = 0; i < members.count && seen->count < MAX_MEMBERS; i++)
-            if (!member_named(seen, members.all[i].extension))
-                seen->all[seen->count++] = members.all[i];
+        for (unsigned m = 0; m < members.count && seen.count < MAX_MEMBERS; m++) {
+            const struct member *known = member_named(&seen, members.all[m].extension);
+            if (!known)
+                known = memcpy(&seen.all[seen.count++], &members.all[m], sizeof *known);
+            votes[known - seen.all] += first ? COMMON_VOTES : 1;
+        }
     }
+    usual->count = 0;
+    for (unsigned m = 0; m < seen.count; m++)
+        if (votes[m] >= COMMON_VOTES)
+            usual->all[usual->count++] = seen.all[m];
     return 0;
 }
 
@@ -361,7 +372,7 @@ int sample_infer_fields(const struct source *source, struct stream_config *confi
     }
 
     struct members seen;
-    TRY(first_extensions(source, &seen, err));
+    TRY(usual_extensions(source, &seen, err));
     if (has_any(&seen, IMAGE_EXTENSIONS))
         add_field(config, "image", FIELD_IMAGE, IMAGE_EXTENSIONS);
     for (unsigned i = 0; i < seen.count && !config->field_count; i++)

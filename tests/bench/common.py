@@ -1,0 +1,57 @@
+"""What the benchmarks share."""
+
+import os
+import platform
+import re
+import statistics
+import sys
+from pathlib import Path
+
+from harness import write_shards
+
+
+def find_photos(folder):
+    paths = sorted(Path(folder).rglob("*")) if folder else []
+    photos = [path for path in paths if path.suffix.lower() in (".jpg", ".jpeg")]
+    if len(photos) < 64:
+        sys.exit(f"DATA={folder}: want a folder with at least 64 JPEG files, found {len(photos)}")
+    return photos
+
+
+def pack(photos, folder):
+    samples = [(f"{i:06}", {"jpg": p.read_bytes(), "cls": b"0"}) for i, p in enumerate(photos)]
+    return write_shards(folder, samples, count=4)
+
+
+def describe(daemon, photos):
+    status = daemon.call("GET", "/v1/status")
+    model = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    mean_kb = statistics.mean(path.stat().st_size for path in photos) / 1000
+    print(
+        f"{len(photos)} photos of {mean_kb:.0f} KB on average; {status['threads']} cores of "
+        f"{model[0] if model else platform.machine()}; {status['cpu']}, {status['io']}",
+        flush=True,
+    )
+
+
+def cpu_seconds(daemon):
+    user, system = daemon.proc("stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def peak_resident_bytes(daemon):
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", daemon.proc("status").read_text())[0])
+
+
+class Targets:
+    """Prints each result with its verdict, and ends the program with 1 if any was missed."""
+
+    def __init__(self):
+        self._missed = 0
+
+    def report(self, met, text):
+        self._missed += not met
+        print(f"{'met   ' if met else 'MISSED'} {text}", flush=True)
+
+    def exit(self):
+        sys.exit(1 if self._missed else 0)

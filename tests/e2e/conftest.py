@@ -1,0 +1,36 @@
+import pytest
+
+from harness import CROP_AND_FLIP, Daemon, labelled, write_shards
+
+LAUNCHER_VARIABLES = ["RANK", "WORLD_SIZE", "MASTER_ADDR", "SLURM_PROCID", "SLURM_JOB_ID"]
+
+
+@pytest.fixture(autouse=True)
+def _no_launcher(monkeypatch):
+    for name in LAUNCHER_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def daemon():
+    with Daemon() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    """203 samples: no batch size divides them."""
+    return write_shards(tmp_path_factory.mktemp("small"), labelled(203))
+
+
+@pytest.fixture(scope="session")
+def large(tmp_path_factory):
+    """So many that a sample's id identifies its read throughout a test."""
+    samples = labelled(100)
+    repeated = [(f"{i:06}", samples[i % 100][1]) for i in range(6000)]
+    return write_shards(tmp_path_factory.mktemp("large"), repeated)
+
+
+@pytest.fixture
+def train(large):
+    return {"source": large, "batch_size": 8, "augment": CROP_AND_FLIP}

@@ -1,0 +1,78 @@
+"""Stats, advice and auto on the real daemon. How soon auto settles is the simulator's to check."""
+
+import time
+
+import pytest
+
+from harness import digest, digests, take, wait_until
+
+STEP_SECONDS = 0.01
+
+
+def limit_for(daemon, name, ratio):
+    info = daemon.call("GET", f"/v1/streams/{name}")["info"]
+    return int(info["bytes"] / info["samples"] * 8 / (ratio * STEP_SECONDS))
+
+
+def train_until(loader, condition, seen=None):
+    def step():
+        for _ in range(5):
+            batch = next(loader)
+            if seen is not None:
+                seen.append(digest(batch))
+            time.sleep(STEP_SECONDS)
+        stats = loader.stats()
+        return condition(stats) and stats
+
+    return wait_until(step, seconds=120)
+
+
+def test_stats_explain_a_slow_source(daemon, train):
+    daemon.put("s", **train)
+    assert daemon.stats("s")["advice"] == "no trainer is attached"
+    daemon.call("PATCH", "/v1/streams/s", {"read_limit": limit_for(daemon, "s", 8)})
+    with daemon.loader("s", job="mine") as loader:
+        stats = train_until(loader, lambda stats: stats["steps"] >= 15)
+    assert stats["bottleneck"] == "read"
+    assert stats["advice"].startswith("reading is the limit; factor ")
+    assert stats["ratio"] == pytest.approx(8 * STEP_SECONDS / stats["step_seconds"], rel=0.05)
+    assert 0.2 < stats["stall"] < 1
+    (job,), (trainer,) = stats["jobs"], stats["trainers"]
+    assert job["job"] == trainer["job"] == "mine"
+    assert job["delivered"] == trainer["delivered"] == stats["delivered"] == 8 * stats["steps"]
+    assert all(stats["stages"][name]["seconds"] > 0 for name in ("read", "decode", "augment"))
+
+
+def test_stats_say_when_the_trainer_is_the_limit(daemon, train):
+    with daemon.loader(**train, echo=8) as loader:
+        stats = train_until(loader, lambda stats: "factor 1 would" in stats["advice"])
+    assert stats["bottleneck"] == "trainer"
+    assert stats["ratio"] < 1
+
+
+def test_auto_rises_and_falls_and_its_run_can_be_replayed(daemon, train):
+    daemon.put("s", **train)
+    daemon.call("PATCH", "/v1/streams/s", {"read_limit": limit_for(daemon, "s", 5)})
+    seen = []
+    with daemon.loader("s", echo={"factor": "auto", "at": "auto"}) as loader:
+        stats = train_until(loader, lambda stats: stats["factor"] > 1.5, seen)
+        assert stats["at"] in ("after_read", "after_decode")
+        daemon.call("PATCH", "/v1/streams/s", {"read_limit": None})
+        train_until(loader, lambda stats: stats["factor"] == 1, seen)
+        seen += digests(loader, 50)
+        retunes = loader.retunes()
+    assert retunes[0]["reason"].startswith("auto: trainers wait ")
+    assert all(f"step {each['step']}: " in daemon.log for each in retunes)
+    assert all(each["reason"] in daemon.log and each["factor"] <= 4 for each in retunes)
+
+    with daemon.loader("s") as replay:
+        for each in retunes:
+            replay.retune(each["factor"], at=each["at"], step=each["step"])
+        assert digests(replay, len(seen)) == seen
+
+
+def test_auto_goes_late_when_augmentation_is_the_limit(daemon, train):
+    train["augment"] = [{"op": "random_resized_crop", "size": 2500}, {"op": "resize", "size": 8}]
+    with daemon.loader(**train, echo={"factor": "auto", "at": "auto"}) as loader:
+        stats = wait_until(lambda: take(loader, 2) and (s := loader.stats())["factor"] > 1 and s)
+    assert (stats["at"], stats["bottleneck"]) == ("after_augment", "augment")
