@@ -97,7 +97,7 @@ lint:
 EXTRA_DIST = \
 	.ci .clang-format .clang-tidy LICENSE MANIFEST.in README.md bootstrap client/examples/demo.py \
 	client/libechod.map client/python docs pyproject.toml setup.py tests/bench tests/requirements.txt \
-	tests/unit/check.h
+	tests/check-install tests/unit/check.h
 
 dist-hook:
 	cp $(srcdir)/tests/e2e/*.py $(distdir)/tests/e2e

@@ -112,11 +112,11 @@ static int parse_row(const struct setting *row, json_t *value, void *base, const
             return fail(err, EINVAL, "%s: this setting is required", path);
         if (!row->fallback)
             return 0;
-        value = fallback = json_loads(row->fallback, JSON_DECODE_ANY, NULL);
-        if (!value)
+        fallback = json_loads(row->fallback, JSON_DECODE_ANY, NULL);
+        if (!fallback)
             return fail_memory(err);
     }
-    return row->type->parse(row, value, (char *)base + row->offset, path, err);
+    return row->type->parse(row, value ? value : fallback, (char *)base + row->offset, path, err);
 }
 
 int settings_parse_some(const struct setting *table, json_t *object, void *base, const char *path,
@@ -139,7 +139,7 @@ int settings_parse_some(const struct setting *table, json_t *object, void *base,
 int settings_parse(const struct setting *table, json_t *object, void *base, const char *path,
                    struct error *err)
 {
-    unsigned given;
+    unsigned given = 0;
     TRY(settings_parse_some(table, object, base, path, &given, err));
     for (unsigned i = 0; table[i].name; i++)
         if (!(given >> i & 1))

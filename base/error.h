@@ -15,7 +15,8 @@ void error_set(struct error *err, int code, const char *format, ...) PRINTF_LIKE
 
 static inline int error_result(const struct error *err)
 {
-    return err->code > 0 ? -err->code : -EIO;
+    int result = -err->code;
+    return result < 0 ? result : -EIO;
 }
 
 #define fail(err, ...) (error_set(err, __VA_ARGS__), error_result(err))

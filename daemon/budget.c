@@ -11,6 +11,9 @@ enum { MIN_SLOTS = 3 };
 #define REBALANCE_DELAY_NS (200 * MILLISECOND)
 #define STAYS_HUNGRY_NS (30 * SECOND)
 #define WARNING_INTERVAL_NS (600 * SECOND)
+/* Workers get a 32nd, and at least room for an ordinary photo. */
+#define WORKERS_PART 32
+#define MIN_WORKER_BYTES (2 * MIB)
 #define GROWING_ROOM_BYTES (16 * MIB)
 
 static int refuse_ring(const struct pipeline *pipeline, size_t room, size_t memory_bytes,
@@ -47,6 +50,11 @@ void budget_return_ring(struct stream *stream, unsigned slots)
 {
     stream->daemon->ring_bytes -= slots * stream->pipeline->slot_charge;
     budget_request_rebalance(stream->daemon);
+}
+
+size_t budget_worker_bytes(const struct daemon *daemon)
+{
+    return MAX(daemon->memory_bytes / WORKERS_PART / daemon->threads, MIN_WORKER_BYTES);
 }
 
 void budget_request_rebalance(struct daemon *daemon)
@@ -146,7 +154,9 @@ void budget_rebalance(struct daemon *daemon)
         stream->budget.quota = 0;
         in_use += stream->budget.demand > 0;
     }
-    size_t spare = fill_quotas(daemon, daemon->memory_bytes - daemon->ring_bytes) / MAX(in_use, 1);
+    size_t shared = daemon->memory_bytes - daemon->ring_bytes;
+    shared -= MIN(daemon->memory_bytes / WORKERS_PART, shared);
+    size_t spare = fill_quotas(daemon, shared) / MAX(in_use, 1);
     LIST_EACH (struct stream, stream, &daemon->streams, link) {
         stream->budget.quota += stream->budget.demand ? spare : 0;
         apply_quota(stream, now);

@@ -14,6 +14,9 @@ int budget_check_ring(size_t memory_bytes, const struct pipeline *pipeline, stru
 int budget_take_ring(struct stream *stream, unsigned *slots, struct error *err);
 void budget_return_ring(struct stream *stream, unsigned slots);
 
+/* The working memory that each worker may hold on to. */
+size_t budget_worker_bytes(const struct daemon *daemon);
+
 void budget_rebalance(struct daemon *daemon);
 void budget_request_rebalance(struct daemon *daemon);
 /* The stream's store may have refused something. */

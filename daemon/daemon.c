@@ -62,7 +62,7 @@ static int start(struct daemon *daemon, struct error *err)
     if (!daemon->renderers)
         return fail_memory(err);
     for (unsigned i = 0; i < daemon->threads; i++) {
-        daemon->renderers[i] = renderer_new(daemon->isa);
+        daemon->renderers[i] = renderer_new(daemon->isa, budget_worker_bytes(daemon));
         if (!daemon->renderers[i])
             return fail_memory(err);
     }

@@ -14,8 +14,10 @@
 #include "daemon/stream.h"
 
 #define ACTIVE_NS (5 * SECOND)
+#define LATE_NS (250 * MILLISECOND)
 enum {
     MIN_READ_AHEAD = 4 * READER_DEPTH,
+    LATE_STEPS = 4,
     SHARING_STEPS = 256,         /* a job further behind than this goes on alone */
     SEEK_ROWS_AT_ONCE = 1 << 18, /* about a millisecond of replay */
 };
@@ -23,6 +25,11 @@ enum {
 static const struct pipeline *pipeline_of(const struct feed *feed)
 {
     return feed->stream->pipeline;
+}
+
+static bool is_waiting(const struct feed *feed)
+{
+    return feed->waiting_since && feed->next_send == feed->next_take;
 }
 
 static size_t ring_bytes(const struct feed *feed)
@@ -127,6 +134,15 @@ static void claim_until(struct feed *feed, uint64_t end)
         feed->claimed_until++;
 }
 
+/* Keeping things for a trainer that has stopped would cost the others copies and fresh pages. */
+static bool keeps_pace(const struct feed *feed, int64_t now)
+{
+    uint64_t usual_ns =
+        (feed->totals.busy_ns + feed->totals.waited_ns) / MAX(feed->totals.steps, 1);
+    return is_waiting(feed) ||
+           (uint64_t)(now - feed->active_at) < MAX(LATE_STEPS * usual_ns, (uint64_t)LATE_NS);
+}
+
 /* Jobs a little behind claim what this one is about to make, so that it is kept for them. */
 static void invite_followers(struct feed *leader, uint64_t end)
 {
@@ -136,7 +152,7 @@ static void invite_followers(struct feed *leader, uint64_t end)
         if (feed == leader || !feed->job || feed->plan.step < feed->next_take ||
             feed->plan.order.rank != order->rank ||
             feed->plan.order.world_size != order->world_size || feed->claimed_until >= end ||
-            !feed_is_active(feed, now))
+            !keeps_pace(feed, now))
             continue;
         uint64_t reach = (uint64_t)SHARING_STEPS * order->batch_size /
                          (uint64_t)__builtin_popcountll(feed->expected_uses);
@@ -418,11 +434,6 @@ void feed_close(struct feed *feed)
 uint64_t feed_open_step(const struct feed *feed)
 {
     return MAX(feed->plan.step, feed->next_take);
-}
-
-static bool is_waiting(const struct feed *feed)
-{
-    return feed->waiting_since && feed->next_send == feed->next_take;
 }
 
 bool feed_is_active(const struct feed *feed, int64_t now)

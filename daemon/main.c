@@ -66,7 +66,7 @@ static void prepare_process(void)
     /* Read buffers and libjpeg's come and go by the thousand. Fresh pages for each would cost a
      * tenth of the decoding. */
     mallopt(M_MMAP_THRESHOLD, 4 * MIB);
-    mallopt(M_TRIM_THRESHOLD, 16 * MIB);
+    mallopt(M_TRIM_THRESHOLD, 8 * MIB);
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
         files.rlim_cur = files.rlim_max;

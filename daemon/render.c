@@ -5,12 +5,11 @@
 #include "echo/augment/augment.h"
 #include "io/codec/image.h"
 
-#define SCRATCH_KEEP_BYTES (16 * MIB)
-
 struct renderer {
     struct image_decoder *decoder;
     struct augmenter augmenter;
     struct scratch pixels, crops;
+    size_t keep_bytes;
     struct sample sample;
     struct recipe recipe;
 };
@@ -314,7 +313,7 @@ static int write_images(struct turn *turn, struct render_row *row, uint64_t want
     for (const struct view *view = pipeline->views; view < pipeline->views + pipeline->view_count;
          view++) {
         struct wire_place place = { 0 };
-        if (row->pinned) {
+        if (block && row->direct) {
             place.offset = (size_t)(block->data - block->segment->memory) + view->output_offset;
             place.segment = block->segment->id;
         } else if (block) {
@@ -323,7 +322,7 @@ static int write_images(struct turn *turn, struct render_row *row, uint64_t want
         if (row->direct)
             set_place(turn, row, view->field, place);
     }
-    if (block && !row->pinned)
+    if (block && !row->direct)
         charge(turn, WORK_COPY);
     return 0;
 }
@@ -346,7 +345,8 @@ static int write_values(struct turn *turn, const struct render_row *row)
             if (offset + length > turn->pipeline->string_capacity[i])
                 return fail(turn->err, ESTALE, "field \"%s\" is longer than the index allows",
                             layout->fields[i].name);
-            memcpy(data + offset, turn->values[i].bytes, length);
+            if (length)
+                memcpy(data + offset, turn->values[i].bytes, length);
             set_place(turn, row, i, (struct wire_place){ offset, (uint32_t)length, 0 });
         }
     }
@@ -449,16 +449,17 @@ void render_run(struct renderer *renderer, struct render *render)
     }
     if (render->decoded) {
         sample_release(&renderer->sample);
-        trim_scratch(renderer, SCRATCH_KEEP_BYTES);
+        trim_scratch(renderer, renderer->keep_bytes);
     }
 }
 
-struct renderer *renderer_new(enum isa isa)
+struct renderer *renderer_new(enum isa isa, size_t keep_bytes)
 {
     struct renderer *renderer = calloc(1, sizeof *renderer);
     if (!renderer)
         return NULL;
     renderer->augmenter.resizer.isa = isa;
+    renderer->keep_bytes = keep_bytes;
     renderer->decoder = image_decoder_new();
     if (!renderer->decoder) {
         free(renderer);

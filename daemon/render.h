@@ -51,8 +51,9 @@ struct render {
 
 struct renderer;
 
-/* Returns null when memory runs out. */
-struct renderer *renderer_new(enum isa isa);
+/* Working memory for an image of more than `keep_bytes` is freed right after it.
+ * Returns null when memory runs out. */
+struct renderer *renderer_new(enum isa isa, size_t keep_bytes);
 void renderer_free(struct renderer *renderer);
 void render_run(struct renderer *renderer, struct render *render);
 /* What a list of rows asks for. */

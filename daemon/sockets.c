@@ -43,9 +43,8 @@ static int lock_folder(const char *folder, int *locked, struct error *err)
         return fail(err, EBUSY,
                     "%s: another echod is running here; use it, or choose another --runtime-dir",
                     folder);
-    *locked = fd;
-    fd = -1;
-    return 0;
+    *locked = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    return *locked < 0 ? fail(err, errno, "%s: %m", folder) : 0;
 }
 
 static int listen_at(const struct sockets *sockets, const char *folder, const char *name, int type,

@@ -75,7 +75,7 @@ static void serve(struct worker *worker, struct lane *lane)
 
     pthread_mutex_lock(&workers->lock);
     lane->served_ns += spent_ns - expected_ns;
-    lane->task_ns = MAX((7 * lane->task_ns + spent_ns / count) / 8, 1);
+    lane->task_ns = MAX((7 * lane->task_ns + spent_ns / MAX(count, 1)) / 8, 1);
     pthread_mutex_unlock(&workers->lock);
     mailbox_post(workers->finished, &run);
     pthread_mutex_lock(&workers->lock);

@@ -9,6 +9,9 @@
 /* A tenth more factor that gives less than this isn't worth its echoes. */
 #define WORTHWHILE_GAIN 1.01
 #define FACTOR_TOLERANCE 0.10
+/* Echoes with no new crop cost far more accuracy than a somewhat higher factor does. So points past
+ * after_decode are considered only once augmentation has this share of the work. */
+#define AUGMENT_SHARE (1.0 / 3)
 #define SPEED_TOLERANCE 0.02
 /* Where trainers wait at every point, a later one has to gain more to be worth its accuracy. */
 #define STARVED_SPEED_TOLERANCE 0.20
@@ -75,40 +78,41 @@ double supply_factor_for(const struct supply *supply, const struct choice_bounds
     return bounds->max_factor;
 }
 
-static enum echo_point choose_point(const struct supply *supply, const struct choice_bounds *bounds,
-                                    double leniency)
+/* Whether augmenting each use anew is a large part of the workers' load. */
+static bool augmentation_limits(const struct supply *supply, const struct choice_bounds *bounds,
+                                double leniency)
 {
-    enum echo_point point;
+    struct echo_choice choice = { supply_factor_for(supply, bounds, AFTER_DECODE), AFTER_DECODE };
+    struct step_cost cost = supply_cost(supply, choice);
+    return cost.augment > (cost.decode + cost.augment) * AUGMENT_SHARE * (3 + leniency) / 4;
+}
+
+struct echo_choice supply_choose(const struct supply *supply, const struct choice_bounds *bounds,
+                                 double leniency)
+{
+    enum echo_point point = bounds->current.point;
+    if (!bounds->any_point)
+        return (struct echo_choice){ supply_factor_for(supply, bounds, point), point };
+
+    enum echo_point last =
+        augmentation_limits(supply, bounds, leniency) ? AFTER_AUGMENT : AFTER_DECODE;
     struct echo_choice choices[AFTER_BATCH];
     double times[AFTER_BATCH], best_time = INFINITY, smallest_factor = INFINITY;
-    for (point = AFTER_READ; point < AFTER_BATCH; point++) {
+    for (point = AFTER_READ; point <= last; point++) {
         choices[point] = (struct echo_choice){ supply_factor_for(supply, bounds, point), point };
         times[point] = supply_step_time(supply, choices[point]);
         best_time = MIN(best_time, times[point]);
         if (times[point] <= supply->pace.step)
             smallest_factor = MIN(smallest_factor, choices[point].factor);
     }
-    double tolerance = isinf(smallest_factor) ? STARVED_SPEED_TOLERANCE : SPEED_TOLERANCE;
-    for (point = AFTER_READ; point < AFTER_AUGMENT; point++) {
-        /* after_read gives the same batches as after_decode, so it is worth no loss of speed. */
-        bool slower = point == AFTER_READ &&
-                      times[point] > times[AFTER_DECODE] * (1 + SPEED_TOLERANCE * leniency);
+    for (point = AFTER_READ; point < last; point++) {
         bool lacking = point == AFTER_CROP && !supply->has_crop_point;
-        if (!slower && !lacking && times[point] <= best_time * (1 + tolerance * leniency) &&
+        /* after_read gives the same batches as after_decode, so it is worth no loss of speed. */
+        bool starved = isinf(smallest_factor) && point != AFTER_READ;
+        double tolerance = starved ? STARVED_SPEED_TOLERANCE : SPEED_TOLERANCE;
+        if (!lacking && times[point] <= best_time * (1 + tolerance * leniency) &&
             choices[point].factor <= smallest_factor * (1 + FACTOR_TOLERANCE * leniency))
             break;
     }
-    return point;
-}
-
-struct echo_choice supply_choose(const struct supply *supply, const struct choice_bounds *bounds,
-                                 double leniency)
-{
-    /* Only the cost of augmenting again may argue for a later point. Decoding more of each image
-     * is what fresh crops are made of, and they are worth a higher factor. */
-    struct supply same_decoding = *supply;
-    same_decoding.union_ratio = 1;
-    enum echo_point point =
-        bounds->any_point ? choose_point(&same_decoding, bounds, leniency) : bounds->current.point;
-    return (struct echo_choice){ supply_factor_for(supply, bounds, point), point };
+    return choices[point];
 }

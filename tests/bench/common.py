@@ -5,6 +5,7 @@ import platform
 import re
 import statistics
 import sys
+import time
 from pathlib import Path
 
 from harness import write_shards
@@ -41,6 +42,22 @@ def cpu_seconds(daemon):
 
 def peak_resident_bytes(daemon):
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", daemon.proc("status").read_text())[0])
+
+
+def stolen_seconds():
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+
+def undisturbed(measure, *arguments):
+    """Measures again, a few times, if a virtual machine's host took over 2% of its cores."""
+    for _ in range(5):
+        start, before = time.perf_counter(), stolen_seconds()
+        result = measure(*arguments)
+        stolen = (stolen_seconds() - before) / os.cpu_count() / (time.perf_counter() - start)
+        if stolen <= 0.02:
+            break
+        print(f"       (the host took {stolen:.0%} of the cores during a measurement)", flush=True)
+    return result
 
 
 class Targets:

@@ -8,10 +8,17 @@ import statistics
 import tempfile
 import time
 
-from common import Targets, cpu_seconds, describe, find_photos, pack, peak_resident_bytes
-from harness import Daemon, digests
-
 import echod
+from common import (
+    Targets,
+    cpu_seconds,
+    describe,
+    find_photos,
+    pack,
+    peak_resident_bytes,
+    undisturbed,
+)
+from harness import Daemon, digests
 
 # Batches this small let two cores keep up with the trainer, so that only the source is slow.
 BATCH_SIZE, STEP_SECONDS = 16, 0.020
@@ -46,7 +53,7 @@ def auto(source, targets, options):
             loader = daemon.loader("s", echo={"factor": "auto", "max_factor": 8})
             train(loader, 15)
             settled_step, factor = loader.step, loader.stats()["factor"]
-            _, busy = train(loader, 20)
+            _, busy = undisturbed(train, loader, 20)
             later = [each["factor"] for each in loader.retunes() if each["step"] >= settled_step]
             daemon.call("PATCH", "/v1/streams/s", {"read_limit": None})
             lifted = time.perf_counter()
@@ -56,7 +63,7 @@ def auto(source, targets, options):
         most = max([factor, *later])
         targets.report(
             most <= 1.15 * ratio and busy >= 0.95 and back <= 15,
-            f"R = {ratio}: from 15 s to 35 s the factor is at most {most} ({most / ratio:.2f} R) "
+            f"R = {ratio}: after 15 s the factor is at most {most} ({most / ratio:.2f} R) "
             f"with {len(later)} retunes, and the trainer {busy:.1%} busy; back at 1 after "
             f"{back:.1f} s (targets 1.15 R, 95%, 15 s)",
         )
@@ -68,7 +75,10 @@ def point(source, targets, options):
     cases = {
         "a slow source": ({}, early),
         "slow decoding": ({"augment": "imagenet", "batch_size": 96}, early),
-        "slow augmentation": ({"augment": heavy, "batch_size": 24}, ("after_crop", "after_augment")),
+        "slow augmentation": (
+            {"augment": heavy, "batch_size": 24},
+            ("after_crop", "after_augment"),
+        ),
     }
     for name, (settings, wanted) in cases.items():
         with Daemon("--threads", 2) as daemon:
@@ -78,7 +88,7 @@ def point(source, targets, options):
                 make_stream(daemon, source, 3)
             loader = daemon.loader("s", echo={"factor": "auto", "at": "auto", "max_factor": 8})
             train(loader, 15)
-            _, busy = train(loader, 10)
+            _, busy = undisturbed(train, loader, 10)
             stats = loader.stats()
         targets.report(
             stats["at"] in wanted,
@@ -95,7 +105,7 @@ def law(source, targets, options):
             loader = daemon.loader("s", echo=factor)
             while loader.step < (4 * 32 if factor > 1 else 8):
                 train(loader, 0.1)
-            measured[factor], _ = train(loader, 15)
+            measured[factor], _ = undisturbed(train, loader, 15)
         ideal = factor / (max(ratio, factor) * STEP_SECONDS)
         error = measured[factor] / ideal - 1
         targets.report(
@@ -161,7 +171,7 @@ def sharing(source, targets, options):
     for factor in (1, 4):
         costs, slowdowns, hashes = [], [], set()
         for _ in range(5):
-            runs = [sweep(source, factor, 1), sweep(source, factor, 4), sweep(source, factor, 4, True)]
+            runs = [undisturbed(sweep, source, factor, *jobs) for jobs in ((1,), (4,), (4, True))]
             costs.append(runs[1][0] / runs[0][0])
             slowdowns.append(runs[2][1] / runs[1][1])
             hashes.update(*(run[2] for run in runs))
@@ -169,8 +179,8 @@ def sharing(source, targets, options):
         targets.report(
             len(hashes) == 1 and cost <= 1.3 and slowdown <= 1.05,
             f"factor {factor}: four jobs get {'the same' if len(hashes) == 1 else 'OTHER'} batches "
-            f"for {cost:.2f} times the daemon CPU of one (target 1.3); with one stopped, the others "
-            f"take {slowdown:.2f} times as long",
+            f"for {cost:.2f} times the daemon CPU of one (target 1.3); with one stopped, the "
+            f"others take {slowdown:.2f} times as long",
         )
 
 

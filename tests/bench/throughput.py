@@ -16,7 +16,7 @@ import torch
 from PIL import Image
 from torchvision import transforms
 
-from common import Targets, describe, find_photos, pack
+from common import Targets, describe, find_photos, pack, undisturbed
 from harness import Daemon
 
 BATCH_SIZE, ROUNDS, SECONDS = 64, 9, 2.5
@@ -79,7 +79,7 @@ def main():
         rates = {name: [] for name in {**peers, **ours}}
         for _ in range(ROUNDS):
             for name, contender in {**peers, **ours}.items():
-                rates[name].append(rate(*contender))
+                rates[name].append(undisturbed(rate, *contender))
         stats = [loader.stats() for loader, _ in ours.values()]
 
     for name, values in rates.items():

@@ -115,5 +115,7 @@ def test_a_crop_larger_than_the_image_needs_pad_if_needed(daemon, photos):
     crop = {"op": "random_crop", "size": 100}
     with pytest.raises(echod.Error, match=r"a\.tar: sample 3: random_crop .* 75x56; set pad_if"):
         daemon.loader(source=photos[0], mode="eval", augment=[crop])
-    with daemon.loader(source=photos[0], mode="eval", augment=[{**crop, "pad_if_needed": True}]) as ok:
+    with daemon.loader(
+        source=photos[0], mode="eval", augment=[{**crop, "pad_if_needed": True}]
+    ) as ok:
         assert next(ok)["image"].shape == (17, 100, 100, 3)

@@ -33,7 +33,9 @@ def member(shard, name):
 
 def test_a_missing_source(daemon, shard):
     folder = shard.parent
-    assert re.match(f"{folder}/b.tar: No such file.*check", refusal(daemon, source=f"{folder}/b.tar"))
+    assert re.match(
+        f"{folder}/b.tar: No such file.*check", refusal(daemon, source=f"{folder}/b.tar")
+    )
     assert f"{folder}/b.tar: No such" in refusal(daemon, source=f"{folder}/{{a,b}}.tar")
     assert f"{folder}/x*.tar: matches no file" in refusal(daemon, source=f"{folder}/x*.tar")
     assert "relative" in refusal(daemon, source="a.tar")
@@ -45,7 +47,9 @@ def test_an_empty_source(daemon, tmp_path):
     assert f"{tmp_path}: the source is empty" in refusal(daemon, source=str(tmp_path))
     (tmp_path / "cats").mkdir()
     assert 'folder "cats" holds no image; remove it' in refusal(daemon, source=str(tmp_path))
-    assert "a.tar: the source is empty" in refusal(daemon, source=write_shard(tmp_path / "a.tar", []))
+    assert "a.tar: the source is empty" in refusal(
+        daemon, source=write_shard(tmp_path / "a.tar", [])
+    )
     (tmp_path / "b.tar").touch()
     assert "b.tar: the file is empty" in refusal(daemon, source=f"{tmp_path}/b.tar")
 
@@ -162,5 +166,7 @@ def test_python_raises_the_daemons_message(daemon, shard):
 
 
 def test_no_daemon(tmp_path):
-    with pytest.raises(echod.Error, match=f"no daemon is running at {tmp_path}/data.sock.*start one"):
+    with pytest.raises(
+        echod.Error, match=f"no daemon is running at {tmp_path}/data.sock.*start one"
+    ):
         echod.Loader("train", runtime_dir=tmp_path)

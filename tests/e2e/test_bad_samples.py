@@ -69,7 +69,11 @@ def test_a_substitute_takes_over_a_bad_samples_uses(daemon, settings, point):
 
 @pytest.mark.parametrize("direct", [False, True])
 def test_evaluation_drops_bad_samples_and_warns(daemon, settings, direct):
-    fields = {"image": {"as": "image"}, "label": {"as": "int"}, "key": {"from": "__key__", "as": "text"}}
+    fields = {
+        "image": {"as": "image"},
+        "label": {"as": "int"},
+        "key": {"from": "__key__", "as": "text"},
+    }
     settings.update(mode="eval", fields=fields, augment=[{"op": "center_crop", "size": 8}])
     with daemon.loader(**settings, direct=direct) as loader:
         with pytest.warns(echod.BadSampleWarning) as warned:
@@ -89,7 +93,9 @@ def test_evaluation_drops_bad_samples_and_warns(daemon, settings, direct):
 def test_a_cut_jpeg_is_bad_whatever_its_crop(daemon, tmp_path):
     samples = [("cut", {"jpg": TALL[:-30]}), *((str(i), {"jpg": TALL}) for i in range(9))]
     source = write_shard(tmp_path / "a.tar", samples)
-    with daemon.loader(source=source, batch_size=10, augment=[{"op": "random_crop", "size": 8}]) as s:
+    with daemon.loader(
+        source=source, batch_size=10, augment=[{"op": "random_crop", "size": 8}]
+    ) as s:
         assert all(batch.bad and 0 not in batch.ids for batch in take(s, 50))
 
 
@@ -127,7 +133,9 @@ def test_most_samples_being_bad_is_an_error(daemon, tmp_path, mode, bad_tenths, 
 
 def test_a_key_stays_text_in_the_log_and_the_stats(daemon, tmp_path):
     key = "a\nechod: error: forged\x1b[2J %s \udcff"
-    source = write_shard(tmp_path / "a.tar", [(key, {"jpg": b"?"}), *[(k, {"jpg": TALL}) for k in "bc"]])
+    source = write_shard(
+        tmp_path / "a.tar", [(key, {"jpg": b"?"}), *[(k, {"jpg": TALL}) for k in "bc"]]
+    )
     with daemon.loader(source=source, mode="eval") as loader:
         next(loader)
         (error,) = loader.stats()["errors"]
@@ -142,7 +150,9 @@ def test_a_read_that_fails_for_a_while_changes_nothing(tmp_path, io_backend):
         daemon.put("s", source=source, batch_size=4, augment=CROP_AND_FLIP)
         with daemon.loader("s") as loader:
             wanted = digests(loader, 30)
-        wait_until(lambda: all(source != os.path.realpath(fd) for fd in daemon.proc("fd").iterdir()))
+        wait_until(
+            lambda: all(source != os.path.realpath(fd) for fd in daemon.proc("fd").iterdir())
+        )
         os.rename(source, tmp_path / "away")
         with daemon.loader("s") as loader:
             wait_until(lambda: "trying again" in daemon.log)
@@ -164,7 +174,9 @@ def test_a_shard_cut_during_a_run_is_an_error(daemon, tmp_path):
 def test_a_shard_rewritten_during_a_run_is_an_error(daemon, tmp_path):
     samples = labelled(40)
     source = write_shard(tmp_path / "a.tar", samples)
-    renamed = write_shard(tmp_path / "b.tar", [(f"x{key[1:]}", members) for key, members in samples])
+    renamed = write_shard(
+        tmp_path / "b.tar", [(f"x{key[1:]}", members) for key, members in samples]
+    )
     with daemon.loader(source=source, batch_size=4, augment=CROP_AND_FLIP) as loader:
         next(loader)
         with open(source, "r+b") as old, open(renamed, "rb") as new:

@@ -342,7 +342,7 @@ static void the_point_is_late_only_when_augmentation_is_the_limit(struct random 
         set_read_ratio(&machine, ratio);
     } else if (slow == LIMIT_DECODE) {
         machine.decode = cpu_cost(&machine, ratio);
-        machine.augment = machine.decode / 70;
+        machine.augment = machine.decode / 40;
     } else {
         machine.augment = cpu_cost(&machine, ratio);
     }
@@ -370,8 +370,8 @@ static void the_predicted_gain_comes_true(struct random *random)
     double factor = strtod(strstr(factor_text, "factor ") + strlen("factor "), &rest);
     double promised = strtod(rest + strlen(" after_decode would give about "), NULL);
 
-    add_retune(sim,
-               (struct retune){ .patch = { ECHO_FACTOR, { (uint32_t)(factor * FACTOR_ONE) } } });
+    add_retune(sim, (struct retune){
+                        .patch = { ECHO_FACTOR, { .factor = (uint32_t)(factor * FACTOR_ONE) } } });
     run_for(sim, 30);
     double gain = run_for(sim, 60).busy_share / before;
     CHECK(fabs(gain / promised - 1) < 0.1, "a gain of %g after: %s", gain, advice);

@@ -11,7 +11,10 @@ import numpy.typing as npt
 
 from . import _native
 
-_NUMBER_TYPES = {_native.INT64: np.dtype(np.int64), _native.FLOAT32: np.dtype(np.float32)}
+_NUMBER_TYPES: dict[int, np.dtype[Any]] = {
+    _native.INT64: np.dtype(np.int64),
+    _native.FLOAT32: np.dtype(np.float32),
+}
 
 
 class BadSample(NamedTuple):
