@@ -103,25 +103,26 @@ static int start(struct error *err)
     const struct options *options = &program.options;
     /* A misspelt setting shouldn't wait for another stream's index to be found. */
     TRY(open_configured_streams(true, err));
-    TRY(daemon_new(options->threads, options->memory, &program.daemon, err));
+    struct daemon *daemon;
+    TRY(daemon_new(options->threads, options->memory, &daemon, err));
+    program.daemon = daemon;
     /* Clients can connect from here on, and wait until the streams are ready. */
     TRY(sockets_open(&program.sockets, options->runtime_dir, err));
-    service_init(&program.service, program.daemon);
+    service_init(&program.service, daemon);
     TRY(open_configured_streams(false, err));
 
     program.stop = (struct watch){ eventfd(0, EFD_CLOEXEC), stop_loop };
-    if (program.stop.fd < 0 || loop_watch(program.daemon->loop, &program.stop, EPOLLIN) < 0)
+    if (program.stop.fd < 0 || loop_watch(daemon->loop, &program.stop, EPOLLIN) < 0)
         return fail(err, errno, "cannot watch for signals: %m");
-    TRY(listener_start(&program.listener, program.daemon, program.sockets.data_fd, err));
+    TRY(listener_start(&program.listener, daemon, program.sockets.data_fd, err));
     program.serving = true;
     program.backend = (struct api_backend){ service_serve, &program.service };
     int api_fd = program.sockets.api_fd;
     program.sockets.api_fd = -1;
     TRY(http_start(api_fd, &program.backend, &program.http, err));
     log_info("version %s ready in %s: %u workers, %s, %s, %s of memory", PACKAGE_VERSION,
-             options->runtime_dir, options->threads,
-             read_backend_names[program.daemon->read_backend], isa_names[program.daemon->isa],
-             text_size(options->memory).text);
+             options->runtime_dir, options->threads, read_backend_names[daemon->read_backend],
+             isa_names[daemon->isa], text_size(options->memory).text);
     return 0;
 }
 
