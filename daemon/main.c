@@ -98,7 +98,7 @@ static int open_configured_streams(bool only_check, struct error *err)
     return 0;
 }
 
-static int start(struct error *err)
+static int serve(struct error *err)
 {
     const struct options *options = &program.options;
     /* A misspelt setting shouldn't wait for another stream's index to be found. */
@@ -123,6 +123,7 @@ static int start(struct error *err)
     log_info("version %s ready in %s: %u workers, %s, %s, %s of memory", PACKAGE_VERSION,
              options->runtime_dir, options->threads, read_backend_names[daemon->read_backend],
              isa_names[daemon->isa], text_size(options->memory).text);
+    loop_run(daemon->loop);
     return 0;
 }
 
@@ -133,11 +134,9 @@ int main(int argc, char **argv)
     if (result == 0) {
         status = EXIT_FAILURE;
         prepare_process();
-        result = start(&err);
+        result = serve(&err);
     }
-    if (result == 0)
-        loop_run(program.daemon->loop);
-    else if (result < 0)
+    if (result < 0)
         log_error("%s", err.message);
 
     sockets_unlink(&program.sockets);
