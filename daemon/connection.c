@@ -28,7 +28,7 @@ struct connection {
     struct watch watch;
     pid_t pid;
     struct feed *feed; /* null until attached */
-    bool refused;
+    bool refused, over;
     struct list backlog;
     size_t backlog_bytes;
 
@@ -261,8 +261,20 @@ static void connection_ready(struct watch *watch, uint32_t events)
     struct connection *connection = CONTAINER_OF(watch, struct connection, watch);
     if (events & EPOLLOUT)
         send_backlog(connection);
-    if (!receive(connection))
+    if (connection->over || !receive(connection))
         connection_close(connection);
+}
+
+void connections_catch_up(struct daemon *daemon)
+{
+    LIST_EACH (struct connection, connection, &daemon->connections, link) {
+        if (!connection->over && !receive(connection)) {
+            connection->over = true;
+            hang_up(connection);
+            if (connection->feed)
+                feed_leave(connection->feed);
+        }
+    }
 }
 
 static void welcome_socket(struct daemon *daemon, int fd)

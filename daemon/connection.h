@@ -16,6 +16,8 @@ struct listener {
 
 /* The socket stays the caller's. */
 int listener_start(struct listener *listener, struct daemon *daemon, int fd, struct error *err);
+/* Takes in what trainers have already sent, so that an API call sees all that came before it. */
+void connections_catch_up(struct daemon *daemon);
 void connections_close_all(struct daemon *daemon);
 
 pid_t connection_pid(const struct connection *connection);

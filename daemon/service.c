@@ -6,6 +6,7 @@
 
 #include "base/random.h"
 #include "daemon/budget.h"
+#include "daemon/connection.h"
 #include "daemon/report.h"
 #include "daemon/stream.h"
 
@@ -31,6 +32,12 @@ void service_init(struct service *service, struct daemon *daemon)
     pthread_mutex_init(&service->lock, NULL);
     pthread_cond_init(&service->turn_over, NULL);
     list_init(&service->turns);
+}
+
+static void enter(struct daemon *daemon)
+{
+    loop_lock(daemon->loop);
+    connections_catch_up(daemon);
 }
 
 static bool is_taken(const struct service *service, const char *name)
@@ -133,7 +140,7 @@ static int create_in_turn(struct daemon *daemon, struct creation *creation, json
                           struct error *err)
 {
     for (;;) {
-        loop_lock(daemon->loop);
+        enter(daemon);
         int result = conclude(daemon, creation, reply, err);
         loop_unlock(daemon->loop);
         if (result != NOT_YET)
@@ -222,7 +229,7 @@ int service_serve(void *context, struct api_call *call, json_t **reply, struct e
     struct service *service = context;
     if (call->action == API_PUT || call->action == API_ENSURE)
         return create(service, call, reply, err);
-    loop_lock(service->daemon->loop);
+    enter(service->daemon);
     int result = serve_locked(service->daemon, call, reply, err);
     loop_unlock(service->daemon->loop);
     return result;

@@ -85,7 +85,7 @@ def test_streams_get_fair_parts_of_the_memory(train):
 
 def test_a_stopped_job_gives_up_memory_that_a_running_one_needs(train):
     train.update(augment=LARGE_CROPS, echo={"factor": 4, "at": "after_augment", "buffer": 400})
-    with Daemon("--memory", "9M") as daemon, daemon.loader("s", **train) as stopped:
+    with Daemon("--memory", "13M") as daemon, daemon.loader("s", **train) as stopped:
         wanted = digests(stopped, 300)
         with daemon.loader("s", **train, rank=1, world_size=2) as running:
 

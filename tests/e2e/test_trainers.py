@@ -10,9 +10,10 @@ import threading
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import echod
-from harness import BUILD, POINTS, Daemon, digest, digests, take, wait_until
+from harness import BUILD, POINTS, Daemon, digest, digests, encode, take, wait_until, write_shard
 
 ATTACH, TAKE, RELEASE, SEEK, WELCOME, BATCH, ERROR = 1, 2, 3, 5, 64, 65, 69
 ENDLESS = "import echod\nloader = echod.Loader('s')\nprint(next(loader))\nwhile True: next(loader)"
@@ -228,11 +229,13 @@ def test_the_c_library(daemon, train):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-def test_the_c_example_learns(daemon, train):
-    train["augment"] = [{"op": "resize", "size": [8, 8]}]
-    daemon.put("train", **train, echo=2)
-    daemon.put("test", **train, mode="eval")
+def test_the_c_example_learns(daemon, tmp_path):
+    colours = [encode(Image.new("RGB", (4, 4), name)) for name in ("red", "lime", "blue")]
+    samples = [(str(i), {"jpg": colours[i % 3], "cls": b"%d" % (i % 3)}) for i in range(90)]
+    source = write_shard(tmp_path / "a.tar", samples)
+    daemon.put("train", source=source, echo=2)
+    daemon.put("test", source=source, mode="eval")
     env = {**os.environ, "ECHOD_DIR": str(daemon.folder)}
-    command = [BUILD / "client/examples/train", "train", "2", "test"]
+    command = [BUILD / "client/examples/train", "train", "1", "test"]
     output = subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
-    assert float(output.split()[-1].rstrip("%")) > 25  # chance is 10
+    assert output.split()[-1] == "100.0%"

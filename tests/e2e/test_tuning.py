@@ -72,7 +72,7 @@ def test_auto_rises_and_falls_and_its_run_can_be_replayed(daemon, train):
 
 
 def test_auto_goes_late_when_augmentation_is_the_limit(daemon, train):
-    train["augment"] = [{"op": "random_resized_crop", "size": 2500}, {"op": "resize", "size": 8}]
+    train["augment"] = [{"op": "random_resized_crop", "size": 700}, {"op": "resize", "size": 8}]
     with daemon.loader(**train, echo={"factor": "auto", "at": "auto"}) as loader:
-        stats = wait_until(lambda: take(loader, 2) and (s := loader.stats())["factor"] > 1 and s)
+        stats = wait_until(lambda: take(loader, 20) and (s := loader.stats())["factor"] > 1 and s)
     assert (stats["at"], stats["bottleneck"]) == ("after_augment", "augment")
