@@ -53,8 +53,14 @@ libechod_la_SOURCES = \
 	client/protocol.h client/runtime_dir.h client/trainer.c client/wire.c
 libechod_la_LDFLAGS = -version-info 1:0:0 -Wl,--version-script=$(srcdir)/client/libechod.map
 EXTRA_libechod_la_DEPENDENCIES = client/libechod.map
-pkgconfigdir = $(libdir)/pkgconfig
-pkgconfig_DATA = client/echod.pc
+
+# Not pkgconfig_DATA: Automake would then define DATA, which names the benchmarks' input.
+install-data-local: client/echod.pc
+	$(MKDIR_P) '$(DESTDIR)$(libdir)/pkgconfig'
+	$(INSTALL_DATA) client/echod.pc '$(DESTDIR)$(libdir)/pkgconfig'
+
+uninstall-local:
+	rm -f '$(DESTDIR)$(libdir)/pkgconfig/echod.pc'
 
 noinst_PROGRAMS = client/examples/train
 client_examples_train_LDADD = libechod.la -lm

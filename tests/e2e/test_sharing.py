@@ -97,4 +97,4 @@ def test_a_stopped_job_gives_up_memory_that_a_running_one_needs(train):
             wait_until(misses_in_a_while)
             wait_until(lambda: not misses_in_a_while())
         wanted += digests(stopped, 50)
-        assert digests(daemon.loader("s"), 350) == wanted
+        assert digests(daemon.loader("s", **train), 350) == wanted

@@ -169,7 +169,7 @@ def test_trainers_that_come_and_go_leave_nothing_behind(daemon, train):
         with daemon.loader("s", direct=i % 2) as loader:
             take(loader, i % 3)
     wait_until(lambda: len(list(daemon.proc("fd").iterdir())) <= descriptors)
-    assert "memfd" not in daemon.proc("maps").read_text()
+    wait_until(lambda: "memfd" not in daemon.proc("maps").read_text())
 
 
 def test_ctrl_c_interrupts_a_wait(daemon, train):
