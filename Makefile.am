@@ -1,7 +1,7 @@
 ACLOCAL_AMFLAGS = -I build-aux/m4
 ARFLAGS = cr
 
-AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) -I$(srcdir)/client $(DEPS_CFLAGS)
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) -I$(srcdir)/client $(DEPS_CFLAGS) $(CUDA_CPPFLAGS)
 # Fused multiply-adds would make resizing weights depend on the CPU.
 AM_CFLAGS = -std=c11 -pthread -ffp-contract=off $(WARNING_CFLAGS) $(SANITIZER_CFLAGS)
 
@@ -40,7 +40,7 @@ libcore_a_SOURCES = \
 	daemon/machine.c daemon/machine.h daemon/measure.c daemon/measure.h daemon/options.c \
 	daemon/options.h daemon/pipeline.c daemon/pipeline.h daemon/render.c daemon/render.h \
 	daemon/report.c daemon/report.h daemon/service.c daemon/service.h daemon/sockets.c \
-	daemon/sockets.h daemon/stream.c daemon/stream.h daemon/totals.h daemon/workers.c \
+	daemon/sockets.h daemon/state.c daemon/state.h daemon/stream.c daemon/stream.h daemon/totals.h daemon/workers.c \
 	daemon/workers.h
 if X86_64
 libcore_a_SOURCES += echo/augment/resize_avx2.c echo/augment/resize_avx512.c
@@ -50,7 +50,8 @@ lib_LTLIBRARIES = libechod.la
 include_HEADERS = client/echod.h
 libechod_la_SOURCES = \
 	client/batch.c client/error.c client/internal.h client/launcher.c client/locate.c \
-	client/protocol.h client/runtime_dir.h client/trainer.c client/wire.c
+	client/normalize.c client/normalize.h client/protocol.h client/resume.c client/runtime_dir.h \
+	client/session.c client/trainer.c client/wire.c
 libechod_la_LDFLAGS = -version-info 1:0:0 -Wl,--version-script=$(srcdir)/client/libechod.map
 EXTRA_libechod_la_DEPENDENCIES = client/libechod.map
 
@@ -75,12 +76,44 @@ LDADD = $(CORE_LIBS)
 tests_e2e_c_client_LDADD = libechod.la
 tests_e2e_without_io_uring_LDADD =
 
+if CUDA
+lib_LTLIBRARIES += libechod-cuda.la
+include_HEADERS += client/cuda/echod_cuda.h
+libechod_cuda_la_SOURCES = \
+	client/cuda/driver.c client/cuda/driver.h client/cuda/pins.c client/cuda/pins.h \
+	client/cuda/upload.c
+libechod_cuda_la_LIBADD = libechod.la -ldl
+libechod_cuda_la_LDFLAGS = \
+	-version-info 1:0:0 -Wl,--version-script=$(srcdir)/client/cuda/libechod-cuda.map
+CLEANFILES = client/cuda/kernel.fatbin
+
+client/cuda/upload.lo: client/cuda/kernel.fatbin
+client/cuda/kernel.fatbin: client/cuda/kernel.cu client/normalize.h client/echod.h
+	$(AM_V_GEN)$(MKDIR_P) client/cuda && $(NVCC) --fatbin --fmad=false $(NVCC_ARCHITECTURES) \
+		-I$(srcdir) $(srcdir)/client/cuda/kernel.cu -o $@
+
+check_PROGRAMS += tests/gpu/cuda_client
+tests_gpu_cuda_client_LDADD = libechod-cuda.la libechod.la -ldl
+check_LTLIBRARIES = tests/gpu/libcuda.la
+tests_gpu_libcuda_la_SOURCES = tests/gpu/driver_double.c
+tests_gpu_libcuda_la_LDFLAGS = -rpath $(libdir) -version-info 1:0:0
+
+gpu-kit: all tests/gpu/cuda_client
+	$(IN_TREE) $(srcdir)/tests/gpu/make_kit.py gpu-kit
+else
+gpu-kit:
+	@echo 'configure found no nvcc, so there is no GPU code to check' >&2; false
+endif
+
+check-gpu: gpu-kit
+	PATH="$$(dirname '$(PYTHON)'):$$PATH" gpu-kit/run
+
 # Python can't load a sanitized library, so such a build borrows that of a plain one.
 ECHOD_LIBRARY = $(abs_builddir)/.libs/libechod.so
 IN_TREE = ECHOD_BUILD='$(abs_builddir)' ECHOD_LIBRARY='$(ECHOD_LIBRARY)' PYTHONDONTWRITEBYTECODE=1 \
 	PYTHONPATH='$(abs_srcdir)/client/python:$(abs_srcdir)/tests/e2e' $(PYTHON)
 
-check-e2e: all $(check_PROGRAMS)
+check-e2e: all $(check_PROGRAMS) $(check_LTLIBRARIES)
 	$(IN_TREE) -m pytest -p no:cacheprovider $(PYTEST_FLAGS) $(srcdir)/tests/e2e
 
 demo: all
@@ -92,18 +125,23 @@ bench: all
 bench-echo: all
 	$(IN_TREE) $(srcdir)/tests/bench/echoing.py "$$DATA" $(BENCH_FLAGS)
 
+bench-torch: all
+	$(IN_TREE) $(srcdir)/tests/bench/pytorch.py "$$DATA" $(BENCH_FLAGS)
+
 check-photos: all tests/unit/test_jpeg
 	$(IN_TREE) $(srcdir)/tests/bench/fidelity.py "$$DATA"
 
 lint:
-	cd $(srcdir) && PYTHON='$(PYTHON)' .ci/lint
+	cd $(srcdir) && PYTHON='$(PYTHON)' CUDA_CPPFLAGS='$(CUDA_CPPFLAGS)' .ci/lint
 
-.PHONY: bench bench-echo check-e2e check-photos demo lint
+.PHONY: bench bench-echo bench-torch check-e2e check-gpu check-photos demo gpu-kit lint
 
 EXTRA_DIST = \
 	.ci .clang-format .clang-tidy LICENSE MANIFEST.in README.md bootstrap client/examples/demo.py \
 	client/libechod.map client/python docs pyproject.toml setup.py tests/bench tests/requirements.txt \
-	tests/check-install tests/unit/check.h
+	tests/check-install tests/e2e/state-v1.json tests/unit/check.h \
+	client/cuda/kernel.cu client/cuda/libechod-cuda.map client/examples/imagenet.py \
+	tests/gpu/check_torch.py tests/gpu/make_kit.py tests/gpu/run
 
 dist-hook:
 	cp $(srcdir)/tests/e2e/*.py $(distdir)/tests/e2e

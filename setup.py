@@ -36,8 +36,8 @@ def build_native() -> None:
                     "libraries: `./bootstrap build` installs them, or lists the packages."
                 ) from None
         STAGED.mkdir(parents=True, exist_ok=True)
-        shutil.copy(tree / "echod", STAGED)
-        shutil.copy(tree / ".libs/libechod.so", STAGED)
+        for built in (tree / "echod", *tree.glob(".libs/libechod*.so")):
+            shutil.copy(built, STAGED)
 
 
 class BuildWithNative(build_py):
@@ -45,7 +45,8 @@ class BuildWithNative(build_py):
         super().run()
         build_native()
         package = ROOT / "client/python" if self.editable_mode else Path(self.build_lib)
-        shutil.copy(STAGED / "libechod.so", package / "echod")
+        for library in STAGED.glob("*.so"):
+            shutil.copy(library, package / "echod")
 
 
 class InstallToPlatform(install):

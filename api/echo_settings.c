@@ -96,3 +96,12 @@ json_t *echo_settings_show(const struct echo_settings *settings)
 {
     return settings_show(echo_table, settings, 0);
 }
+
+json_t *echo_patch_show(const struct echo_patch *patch)
+{
+    json_t *object = echo_settings_show(&patch->values);
+    for (unsigned row = 0; echo_table[row].name; row++)
+        if (!(patch->keys >> row & 1))
+            json_object_del(object, echo_table[row].name);
+    return object;
+}

@@ -1,7 +1,6 @@
 /* Turns a ring slot, and for a direct trainer the store's segments, into tensors. */
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "client/internal.h"
 
@@ -30,44 +29,38 @@ void bad_samples_clear(struct bad_samples *bad)
     *bad = (struct bad_samples){ 0 };
 }
 
-int segments_add(struct echod_trainer *trainer, const struct segment_message *message, int fd)
+/* The batch gets a copy, since the session's list may change while another thread has the batch. */
+static const struct echod_memory *use_segment(struct echod_batch *batch, uint32_t id)
 {
-    struct segment *segments =
-        realloc(trainer->segments, (trainer->segment_count + 1) * sizeof *segments);
-    if (!segments)
-        return client_fail(ENOMEM, "%m");
-    trainer->segments = segments;
-    void *memory = mmap(NULL, message->bytes, PROT_READ, MAP_SHARED, fd, 0);
-    if (memory == MAP_FAILED)
-        return client_fail(fd < 0 ? EMFILE : errno, "cannot map the echo store: %m");
-    segments[trainer->segment_count++] = (struct segment){ message->id, memory, message->bytes };
-    return 0;
-}
-
-static struct segment *find_segment(const struct echod_trainer *trainer, uint32_t id)
-{
-    for (size_t i = 0; i < trainer->segment_count; i++)
-        if (trainer->segments[i].id == id)
-            return &trainer->segments[i];
+    const struct session *session = batch->session;
+    for (size_t i = 0; i < session->segment_count; i++) {
+        const struct echod_memory *memory = &session->segments[i].memory;
+        if (session->segments[i].id != id)
+            continue;
+        if (!echod_memory_of(batch, memory->start))
+            batch->memories[batch->memory_count++] = *memory;
+        return memory;
+    }
     return NULL;
 }
 
-void segments_remove(struct echod_trainer *trainer, uint32_t id)
+const struct echod_memory *echod_memory_of(const struct echod_batch *batch, const void *address)
 {
-    struct segment *segment = find_segment(trainer, id);
-    if (!segment)
-        return;
-    munmap((void *)segment->memory, segment->bytes);
-    *segment = trainer->segments[--trainer->segment_count];
+    for (size_t i = 0; i < batch->memory_count; i++)
+        if ((uintptr_t)address - (uintptr_t)batch->memories[i].start < batch->memories[i].bytes)
+            return &batch->memories[i];
+    return NULL;
 }
 
-int batch_allocate(struct echod_batch *batch, struct echod_trainer *trainer)
+int batch_allocate(struct echod_batch *batch, struct session *session)
 {
-    size_t count = (size_t)trainer->welcome.field_count * trainer->welcome.batch_size;
-    batch->trainer = trainer;
+    size_t count = (size_t)session->welcome.field_count * session->welcome.batch_size;
+    batch->session = session;
     batch->rows = calloc(count, sizeof *batch->rows);
     batch->lengths = calloc(count, sizeof *batch->lengths);
-    return batch->rows && batch->lengths ? 0 : client_fail(ENOMEM, "%m");
+    batch->memories =
+        calloc(session->direct ? session->welcome.batch_size + 1 : 1, sizeof *batch->memories);
+    return batch->rows && batch->lengths && batch->memories ? 0 : client_fail(ENOMEM, "%m");
 }
 
 void batch_free(struct echod_batch *batch)
@@ -75,15 +68,16 @@ void batch_free(struct echod_batch *batch)
     bad_samples_clear(&batch->bad);
     free(batch->rows);
     free(batch->lengths);
+    free(batch->memories);
 }
 
 static int locate_rows(struct echod_batch *batch, uint32_t index, const uint8_t *slot)
 {
-    const struct echod_trainer *trainer = batch->trainer;
-    const struct wire_field *field = &trainer->welcome.fields[index];
+    const struct session *session = batch->session;
+    const struct wire_field *field = &session->welcome.fields[index];
     const struct wire_place *places = (const struct wire_place *)(slot + field->places_offset);
-    const void **rows = batch->rows + (size_t)index * trainer->welcome.batch_size;
-    size_t *lengths = batch->lengths + (size_t)index * trainer->welcome.batch_size;
+    const void **rows = batch->rows + (size_t)index * session->welcome.batch_size;
+    size_t *lengths = batch->lengths + (size_t)index * session->welcome.batch_size;
     size_t image_bytes = (size_t)field->height * field->width * field->channels;
     batch->tensors[index].rows = rows;
     batch->tensors[index].lengths = lengths;
@@ -92,13 +86,13 @@ static int locate_rows(struct echod_batch *batch, uint32_t index, const uint8_t 
         bool image = field->kind == WIRE_IMAGE;
         lengths[row] = image ? image_bytes : places[row].length;
         rows[row] = slot + field->data_offset + (image ? row * image_bytes : places[row].offset);
-        if (!image || !trainer->direct || !places[row].segment)
+        if (!image || !session->direct || !places[row].segment)
             continue;
-        const struct segment *segment = find_segment(trainer, places[row].segment);
+        const struct echod_memory *segment = use_segment(batch, places[row].segment);
         if (!segment || places[row].offset + image_bytes > segment->bytes)
             return client_fail(EPROTO,
                                "a row lies outside the echo store; was the ring overwritten?");
-        rows[row] = segment->memory + places[row].offset;
+        rows[row] = (const uint8_t *)segment->start + places[row].offset;
     }
     return 0;
 }
@@ -107,12 +101,14 @@ int batch_fill(struct echod_batch *batch, const struct batch_message *message)
 {
     static const uint32_t types[] = { ECHOD_UINT8, ECHOD_INT64, ECHOD_FLOAT32, ECHOD_TEXT,
                                       ECHOD_BYTES };
-    struct echod_trainer *trainer = batch->trainer;
-    const struct welcome_message *layout = &trainer->welcome;
-    uint8_t *slot = trainer->ring + message->slot * layout->slot_bytes;
+    struct session *session = batch->session;
+    const struct welcome_message *layout = &session->welcome;
+    uint8_t *slot = (uint8_t *)session->ring.start + message->slot * layout->slot_bytes;
+    batch->memories[0] = session->ring;
+    batch->memory_count = 1;
     bad_samples_clear(&batch->bad);
-    batch->bad = trainer->bad;
-    trainer->bad = (struct bad_samples){ 0 };
+    batch->bad = session->bad;
+    session->bad = (struct bad_samples){ 0 };
     batch->info = (struct echod_batch_info){
         .step = message->step,
         .ids = (const int64_t *)(slot + layout->ids_offset),
@@ -129,7 +125,7 @@ int batch_fill(struct echod_batch *batch, const struct batch_message *message)
         bool image = field->kind == WIRE_IMAGE;
         bool number = field->kind == WIRE_INT64 || field->kind == WIRE_FLOAT32;
         batch->tensors[i] = (struct echod_tensor){
-            .data = number || (image && !trainer->direct) ? slot + field->data_offset : NULL,
+            .data = number || (image && !session->direct) ? slot + field->data_offset : NULL,
             .shape = { message->rows, field->height, field->width, field->channels },
             .dimensions = image ? 4 : 1,
             .type = types[field->kind],
@@ -147,7 +143,7 @@ const struct echod_batch_info *echod_batch_info(const struct echod_batch *batch)
 
 const struct echod_tensor *echod_field(const struct echod_batch *batch, const char *name)
 {
-    const struct welcome_message *layout = &batch->trainer->welcome;
+    const struct welcome_message *layout = &batch->session->welcome;
     for (uint32_t i = 0; i < layout->field_count; i++)
         if (!strcmp(layout->fields[i].name, name))
             return &batch->tensors[i];

@@ -27,10 +27,11 @@ struct echod_options {
     int32_t rank;            /* -1: from torchrun's or Slurm's variables, else 0 */
     int32_t world_size;      /* -1: likewise, else 1; an evaluation then stays undivided */
     uint32_t flags;
+    uint32_t reconnect_ms; /* how long to wait for a daemon that has gone to come back */
 };
 
 /* clang-format off */
-#define ECHOD_OPTIONS_INIT { sizeof(struct echod_options), NULL, NULL, NULL, -1, -1, 0 }
+#define ECHOD_OPTIONS_INIT { sizeof(struct echod_options), NULL, NULL, NULL, -1, -1, 0, 60000 }
 /* clang-format on */
 
 struct echod_info {
@@ -42,7 +43,15 @@ struct echod_info {
     uint32_t evaluation;
 };
 
-enum echod_type { ECHOD_UINT8, ECHOD_INT64, ECHOD_FLOAT32, ECHOD_TEXT, ECHOD_BYTES };
+enum echod_type {
+    ECHOD_UINT8,
+    ECHOD_INT64,
+    ECHOD_FLOAT32,
+    ECHOD_TEXT,
+    ECHOD_BYTES,
+    ECHOD_FLOAT16,
+    ECHOD_BFLOAT16
+};
 
 /* A field of a batch: images are uint8 [rows, height, width, channels], the others [rows]. */
 struct echod_tensor {
@@ -52,6 +61,21 @@ struct echod_tensor {
     int64_t shape[4];
     uint32_t dimensions;
     uint32_t type; /* enum echod_type */
+};
+
+/* What to make of an image's levels. Floats are (level / 255 - mean) / std; uint8 stays as it is.
+ */
+struct echod_format {
+    uint32_t type; /* ECHOD_UINT8, ECHOD_FLOAT32, ECHOD_FLOAT16 or ECHOD_BFLOAT16 */
+    float mean[3], std[3];
+};
+
+/* A mapping of shared memory: a ring, or a segment of the echo store. */
+struct echod_memory {
+    void *start;
+    size_t bytes;
+    uint64_t id; /* never reused in this process, as an address may be */
+    uint32_t writable;
 };
 
 struct echod_bad_sample {
@@ -94,11 +118,27 @@ int echod_seek(struct echod_trainer *trainer, uint64_t step);
 /* How many batches are held. */
 unsigned echod_held(const struct echod_trainer *trainer);
 
+/* For a program that takes batches ahead of its steps: before each echod_next, says how long its
+ * latest step took and how long it waited for that step's batch. The library can't tell then. */
+void echod_report_step(struct echod_trainer *trainer, uint64_t busy_ns, uint64_t waited_ns);
+/* 0 while echod_next is waiting for a daemon that has gone to come back. */
+int echod_connected(const struct echod_trainer *trainer);
+
+/* Gives the state as JSON, which the caller frees. It needs no daemon. */
+int echod_save_state(const struct echod_trainer *trainer, char **state);
+/* Goes on from a state, with its retunes. A refused state changes nothing. */
+int echod_load_state(struct echod_trainer *trainer, const char *state);
+
 /* What these return stays valid and unchanged until the batch is released. */
 const struct echod_batch_info *echod_batch_info(const struct echod_batch *batch);
 /* Returns null if the stream has no such field. */
 const struct echod_tensor *echod_field(const struct echod_batch *batch, const char *name);
+/* The mapping that a row lies in, or null. */
+const struct echod_memory *echod_memory_of(const struct echod_batch *batch, const void *address);
 void echod_release(struct echod_batch *batch);
+
+/* Writes an image field to `out` in the given format, as [rows, height, width, channels]. */
+int echod_convert(const struct echod_tensor *images, const struct echod_format *format, void *out);
 
 #ifdef __cplusplus
 }

@@ -8,18 +8,17 @@
 #include "client/internal.h"
 #include "client/runtime_dir.h"
 
-static int connect_in(const char *folder)
+int locate_socket(const char *folder, const char *name, int type)
 {
     struct sockaddr_un address = { .sun_family = AF_UNIX };
     int folder_fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (folder_fd < 0)
         return -errno;
     /* By way of the descriptor where the path is too long for a socket's address. */
-    if (snprintf(address.sun_path, sizeof address.sun_path, "%s/" DATA_SOCKET_NAME, folder) >=
+    if (snprintf(address.sun_path, sizeof address.sun_path, "%s/%s", folder, name) >=
         (int)sizeof address.sun_path)
-        snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/" DATA_SOCKET_NAME,
-                 folder_fd);
-    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0), result = fd;
+        snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s", folder_fd, name);
+    int fd = socket(AF_UNIX, type | SOCK_CLOEXEC, 0), result = fd;
     if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof address) < 0)
         result = -errno;
     if (result < 0 && fd >= 0)
@@ -33,7 +32,9 @@ static int connect_to_own(char *folder, size_t folder_bytes)
 {
     struct stat status;
     own_runtime_dir(folder, folder_bytes);
-    return stat(folder, &status) == 0 && status.st_uid == geteuid() ? connect_in(folder) : -ENOENT;
+    return stat(folder, &status) == 0 && status.st_uid == geteuid()
+               ? locate_socket(folder, DATA_SOCKET_NAME, SOCK_SEQPACKET)
+               : -ENOENT;
 }
 
 int locate_connect(const char *runtime_dir, char *folder, size_t folder_bytes)
@@ -47,7 +48,7 @@ int locate_connect(const char *runtime_dir, char *folder, size_t folder_bytes)
     if ((size_t)snprintf(folder, folder_bytes, "%s", named ? runtime_dir : SYSTEM_RUNTIME_DIR) >=
         folder_bytes)
         return client_fail(ENAMETOOLONG, "%.200s: %m", folder);
-    fd = connect_in(folder);
+    fd = locate_socket(folder, DATA_SOCKET_NAME, SOCK_SEQPACKET);
     if (fd >= 0)
         return fd;
     if (fd == -EACCES)

@@ -6,6 +6,7 @@
 
 #define PROTOCOL_VERSION 1
 #define DATA_SOCKET_NAME "data.sock"
+#define API_SOCKET_NAME "api.sock"
 #define MAX_STEP (UINT64_C(1) << 44)
 
 enum { WIRE_NAME_BYTES = 128, WIRE_TEXT_BYTES = 1024, WIRE_MAX_FIELDS = 16, WIRE_MAX_SLOTS = 8 };
@@ -13,11 +14,12 @@ enum { WIRE_NAME_BYTES = 128, WIRE_TEXT_BYTES = 1024, WIRE_MAX_FIELDS = 16, WIRE
 enum message_type {
     /* From the trainer. */
     MESSAGE_ATTACH = 1,
-    MESSAGE_TAKE,    /* a batch is now in the trainer's hands */
-    MESSAGE_RELEASE, /* its slot may be written again */
-    MESSAGE_WAITING, /* the trainer wants a batch, and none is there */
-    MESSAGE_SEEK,    /* also gives back every slot that was sent but not taken */
-    MESSAGE_LEAVE,   /* no more batches; those in hand stay valid until the socket closes */
+    MESSAGE_TAKE,       /* a batch is now in the trainer's hands */
+    MESSAGE_RELEASE,    /* its slot may be written again */
+    MESSAGE_WAITING,    /* the trainer wants a batch, and none is there */
+    MESSAGE_SEEK,       /* also gives back every slot that was sent but not taken */
+    MESSAGE_LEAVE,      /* no more batches; those in hand stay valid until the socket closes */
+    MESSAGE_STATE_PART, /* before ATTACH: the next piece of a saved state, as text */
 
     /* From the daemon. */
     MESSAGE_WELCOME = 64, /* with the ring's descriptor */
@@ -27,11 +29,15 @@ enum message_type {
     MESSAGE_SEGMENT_GONE,
     MESSAGE_ERROR, /* final: the trainer is no longer attached */
     MESSAGE_LEFT,
+    /* These two come before WELCOME, each with a file that outlives the daemon. */
+    MESSAGE_JOURNAL,    /* with {"step": N, before it and ]} after it, it is the trainer's state */
+    MESSAGE_DEFINITION, /* the body of a POST that makes the stream again */
 };
 
 enum attach_flag {
     ATTACH_DIRECT = 1 << 0,
     ATTACH_WORLD_GUESSED = 1 << 1, /* from the environment, so it doesn't divide an evaluation */
+    ATTACH_REPLACING = 1 << 2,     /* the process is about to leave its present place in the job */
 };
 
 struct attach_message {
@@ -66,6 +72,7 @@ enum welcome_flag { WELCOME_EVAL = 1 << 0 };
 struct welcome_message {
     uint32_t type, version, flags, rank, world_size, batch_size, slot_count, field_count;
     uint64_t samples, epoch_steps;
+    uint64_t step, earliest_step; /* of the first batch, and the least that can be sought */
     uint64_t slot_bytes, ids_offset, uses_offset; /* ids and uses are int64 */
     char job[WIRE_NAME_BYTES];
     struct wire_field fields[WIRE_MAX_FIELDS];
@@ -84,7 +91,7 @@ struct segment_message {
 
 struct text_message {
     uint32_t type;
-    int32_t code;    /* ERROR: an errno value */
+    int32_t code;    /* ERROR: an errno value; ERESTART if the daemon is stopping */
     uint64_t sample; /* BAD_SAMPLE */
     char text[WIRE_TEXT_BYTES];
 };
@@ -100,7 +107,7 @@ union message {
 };
 
 _Static_assert(sizeof(struct attach_message) == 1300 && sizeof(struct trainer_message) == 32 &&
-                   sizeof(struct welcome_message) == 2760 && sizeof(struct batch_message) == 24 &&
+                   sizeof(struct welcome_message) == 2776 && sizeof(struct batch_message) == 24 &&
                    sizeof(struct segment_message) == 16 && sizeof(struct text_message) == 1040 &&
                    sizeof(struct wire_place) == 16,
                "the layout is shared with released clients");

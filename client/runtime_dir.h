@@ -10,10 +10,10 @@
 static inline void own_runtime_dir(char *out, size_t out_bytes)
 {
     const char *session = getenv("XDG_RUNTIME_DIR");
-    if (geteuid() == 0)
-        snprintf(out, out_bytes, "%s", SYSTEM_RUNTIME_DIR);
-    else if (session && *session == '/' && access(session, W_OK) == 0)
+    if (session && *session == '/' && access(session, W_OK) == 0)
         snprintf(out, out_bytes, "%s/echod", session);
+    else if (geteuid() == 0)
+        snprintf(out, out_bytes, "%s", SYSTEM_RUNTIME_DIR);
     else
         snprintf(out, out_bytes, "/tmp/echod-%u", geteuid());
 }

@@ -6,8 +6,6 @@
 
 #include "client/internal.h"
 
-#define SECOND INT64_C(1000000000)
-
 int64_t wire_now(void)
 {
     struct timespec now;

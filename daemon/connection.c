@@ -11,6 +11,7 @@
 #include "daemon/stream.h"
 
 #define MAX_BACKLOG_BYTES (16 * MIB)
+#define MAX_STATE_BYTES (16 * MIB)
 #define ACCEPT_PAUSE_NS (100 * MILLISECOND)
 enum { MESSAGES_AT_ONCE = 32 };
 
@@ -29,6 +30,8 @@ struct connection {
     pid_t pid;
     struct feed *feed; /* null until attached */
     bool refused, over;
+    char *state; /* the parts that have come so far */
+    size_t state_bytes, state_capacity;
     struct list backlog;
     size_t backlog_bytes;
 
@@ -183,16 +186,31 @@ static void attach(struct connection *connection, struct attach_message *message
                   "the client speaks protocol version %u, and this daemon version %d; upgrade the "
                   "older one",
                   message->version, PROTOCOL_VERSION);
-    else if (job_attach(connection->daemon, connection, message, &connection->feed, &err) == 0)
+    else if (job_attach(connection->daemon, connection, message, connection->state,
+                        &connection->feed, &err) == 0)
         return;
     connection->refused = true;
     connection_send_error(connection, &err);
+}
+
+static bool add_to_state(struct connection *connection, const struct text_message *part)
+{
+    size_t length = strnlen(part->text, sizeof part->text),
+           total = connection->state_bytes + length;
+    if (total > MAX_STATE_BYTES ||
+        !ARRAY_RESERVE(connection->state, connection->state_capacity, total + 1))
+        return false;
+    *(char *)mempcpy(connection->state + connection->state_bytes, part->text, length) = '\0';
+    connection->state_bytes = total;
+    return true;
 }
 
 /* Returns false if the message breaks the protocol. */
 static bool handle(struct connection *connection, union message *message)
 {
     struct feed *feed = connection->feed;
+    if (!feed && message->type == MESSAGE_STATE_PART)
+        return add_to_state(connection, &message->text);
     if (!feed) {
         if (message->type != MESSAGE_ATTACH || connection->refused)
             return false;
@@ -227,6 +245,8 @@ static void connection_close(struct connection *connection)
     loop_unwatch(connection->daemon->loop, &connection->watch);
     close(connection->watch.fd);
     list_remove(&connection->link);
+    daemon_note_use(connection->daemon);
+    free(connection->state);
     free(connection->segments);
     free(connection);
 }

@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/epoll.h>
 
+#include "base/log.h"
 #include "daemon/budget.h"
 #include "daemon/connection.h"
 #include "daemon/item.h"
@@ -40,6 +41,22 @@ static void collect_fetched(struct watch *watch, uint32_t events)
 static void rebalance(struct timer *timer)
 {
     budget_rebalance(CONTAINER_OF(timer, struct daemon, rebalance));
+}
+
+static void exit_if_idle(struct timer *timer)
+{
+    struct daemon *daemon = CONTAINER_OF(timer, struct daemon, idle_exit);
+    if (!list_empty(&daemon->connections) || daemon->creations)
+        return;
+    log_info("stopping, as no trainer is left");
+    loop_stop(daemon->loop);
+}
+
+void daemon_note_use(struct daemon *daemon)
+{
+    timer_cancel(&daemon->idle_exit);
+    if (daemon->idle_exit_ns)
+        timer_request(daemon->loop, &daemon->idle_exit, now_ns() + daemon->idle_exit_ns);
 }
 
 static int open_mailbox(struct daemon *daemon, struct mailbox *mailbox, struct watch *watch,
@@ -81,6 +98,7 @@ int daemon_new(unsigned threads, size_t memory_bytes, struct daemon **out, struc
     list_init(&daemon->streams);
     list_init(&daemon->connections);
     timer_init(&daemon->rebalance, rebalance);
+    timer_init(&daemon->idle_exit, exit_if_idle);
     int result = start(daemon, err);
     if (result < 0)
         daemon_free(daemon);
@@ -92,7 +110,7 @@ int daemon_new(unsigned threads, size_t memory_bytes, struct daemon **out, struc
 static void drain_streams(struct daemon *daemon)
 {
     LIST_EACH (struct stream, stream, &daemon->streams, link)
-        stream_remove(stream, "the daemon has stopped");
+        stream_remove(stream, ERESTART, "the daemon has stopped");
     connections_close_all(daemon);
     for (;;) {
         LIST_EACH (struct stream, stream, &daemon->streams, link)

@@ -21,7 +21,9 @@ struct daemon {
 
     struct list streams; /* deleted ones stay until their last trainer and task are gone */
     struct list connections;
-    uint64_t jobs_made;
+    unsigned creations;   /* streams that API threads are making */
+    int64_t idle_exit_ns; /* 0: the daemon stays, with or without trainers */
+    struct timer idle_exit;
 
     size_t ring_bytes;
     struct timer rebalance;
@@ -30,5 +32,7 @@ struct daemon {
 };
 
 int daemon_new(unsigned threads, size_t memory_bytes, struct daemon **out, struct error *err);
+/* Starts the countdown to an idle exit anew. */
+void daemon_note_use(struct daemon *daemon);
 /* Tells the trainers, and waits for the reads and tasks in flight. The loop has stopped. */
 void daemon_free(struct daemon *daemon);

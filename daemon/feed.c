@@ -11,6 +11,7 @@
 #include "daemon/budget.h"
 #include "daemon/connection.h"
 #include "daemon/job.h"
+#include "daemon/state.h"
 #include "daemon/stream.h"
 
 #define ACTIVE_NS (5 * SECOND)
@@ -58,13 +59,14 @@ static void feed_free(struct feed *feed)
     budget_return_ring(feed->stream, feed->slot_count);
     for (unsigned i = 0; i < feed->slot_count; i++)
         free(feed->batches[i].rows);
+    close_fd(&feed->journal_fd);
     plan_destroy(&feed->plan);
     list_remove(&feed->stream_link);
     free(feed->uses);
     free(feed);
 }
 
-static void greet(struct feed *feed, int ring_fd)
+static void greet(struct feed *feed, int definition_fd, int ring_fd)
 {
     struct welcome_message welcome = pipeline_of(feed)->layout;
     uint32_t epoch_steps = pipeline_of(feed)->config->epoch_steps;
@@ -73,6 +75,12 @@ static void greet(struct feed *feed, int ring_fd)
     welcome.slot_count = feed->slot_count;
     welcome.epoch_steps = epoch_steps ? epoch_steps : order_steps(&feed->plan.order);
     memcpy(welcome.job, feed->job->name, sizeof welcome.job);
+    welcome.step = feed->next_take;
+    welcome.earliest_step = feed->plan.order.origin.step;
+    connection_send(feed->connection, &(uint32_t){ MESSAGE_JOURNAL }, sizeof(uint32_t),
+                    feed->journal_fd);
+    connection_send(feed->connection, &(uint32_t){ MESSAGE_DEFINITION }, sizeof(uint32_t),
+                    definition_fd);
     connection_send(feed->connection, &welcome, sizeof welcome, ring_fd);
 }
 
@@ -97,15 +105,18 @@ static int build(struct feed *feed, struct job *job, const struct order *order, 
     return fd;
 }
 
-int feed_new(struct job *job, struct connection *connection, const struct order *order, bool direct,
-             struct feed **out, struct error *err)
+int feed_new(struct job *job, struct connection *connection, const struct order *order,
+             uint64_t step, bool direct, struct feed **out, struct error *err)
 {
     struct feed *feed = calloc(1, sizeof *feed);
     if (!feed)
         return fail_memory(err);
     feed->stream = job->stream;
     list_append(&job->stream->feeds, &feed->stream_link);
-    AUTO_CLOSE int ring_fd = build(feed, job, order, err);
+    feed->journal_fd = state_open_journal(job, err);
+    AUTO_CLOSE int definition_fd =
+        feed->journal_fd < 0 ? feed->journal_fd : state_open_definition(job->stream, err);
+    AUTO_CLOSE int ring_fd = definition_fd < 0 ? definition_fd : build(feed, job, order, err);
     if (ring_fd < 0) {
         feed_free(feed);
         return ring_fd;
@@ -114,10 +125,11 @@ int feed_new(struct job *job, struct connection *connection, const struct order 
     feed->connection = connection;
     feed->pid = connection_pid(connection);
     feed->direct = direct;
+    feed->next_take = feed->next_send = step;
     feed->active_at = now_ns();
     list_append(&job->feeds, &feed->job_link);
     expect_uses(feed);
-    greet(feed, ring_fd);
+    greet(feed, definition_fd, ring_fd);
     budget_rebalance(job->stream->daemon);
     stream_wake(job->stream);
     log_info("stream %s: job %s: rank %u of %u attached (pid %d)", job->stream->name, job->name,
@@ -150,8 +162,7 @@ static void invite_followers(struct feed *leader, uint64_t end)
     int64_t now = now_ns();
     LIST_EACH (struct feed, feed, &leader->stream->feeds, stream_link) {
         if (feed == leader || !feed->job || feed->plan.step < feed->next_take ||
-            feed->plan.order.rank != order->rank ||
-            feed->plan.order.world_size != order->world_size || feed->claimed_until >= end ||
+            !order_equals(&feed->plan.order, order) || feed->claimed_until >= end ||
             !keeps_pace(feed, now))
             continue;
         uint64_t reach = (uint64_t)SHARING_STEPS * order->batch_size /
@@ -232,7 +243,7 @@ static int plan_ahead(struct feed *feed)
 {
     if (feed->plan.step < feed->next_take) {
         uint64_t effort = divide_up(SEEK_ROWS_AT_ONCE, feed->plan.order.batch_size);
-        TRY(plan_seek(&feed->plan, feed->next_take, effort, feed->uses));
+        TRY(plan_seek(&feed->plan, feed->next_take, effort));
         stream_wake(feed->stream);
         return 0;
     }
@@ -381,7 +392,7 @@ static void drop_plans(struct feed *feed)
 
 bool feed_seek(struct feed *feed, uint64_t step)
 {
-    if (step > MAX_STEP)
+    if (step > MAX_STEP || step < feed->plan.order.origin.step)
         return false;
     feed->seeks++;
     release_batches(feed, BATCH_SENT);
@@ -390,7 +401,7 @@ bool feed_seek(struct feed *feed, uint64_t step)
     drop_plans(feed);
     feed->next_take = feed->next_send = step;
     note_activity(feed, now_ns());
-    if (plan_seek(&feed->plan, step, 0, feed->uses) < 0) {
+    if (plan_seek(&feed->plan, step, 0) < 0) {
         struct error err;
         error_set(&err, ENOMEM, "the daemon is out of memory");
         feed_fail(feed, &err);
@@ -416,7 +427,7 @@ void feed_fail(struct feed *feed, const struct error *err)
 {
     if (!feed->job)
         return;
-    if (err->code != ESHUTDOWN)
+    if (err->code != ESHUTDOWN && err->code != ERESTART)
         log_error("stream %s: job %s: %s", feed->stream->name, feed->job->name, err->message);
     feed_leave(feed);
     connection_send_error(feed->connection, err);

@@ -18,6 +18,7 @@ struct feed {
     struct connection *connection; /* null once it has closed */
     pid_t pid;
     bool direct;
+    int journal_fd; /* the trainer's copy of its job's journal */
 
     struct plan plan;
     struct use *uses;              /* a step's worth of scratch */
@@ -40,8 +41,8 @@ struct feed {
 };
 
 /* Joins the job and greets the trainer. */
-int feed_new(struct job *job, struct connection *connection, const struct order *order, bool direct,
-             struct feed **out, struct error *err);
+int feed_new(struct job *job, struct connection *connection, const struct order *order,
+             uint64_t step, bool direct, struct feed **out, struct error *err);
 /* Plans and delivers what it can. Frees a closed feed once no worker writes to its ring. */
 void feed_pump(struct feed *feed);
 

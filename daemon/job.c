@@ -6,31 +6,33 @@
 
 #include "api/json_text.h"
 #include "base/log.h"
+#include "base/random.h"
 #include "daemon/budget.h"
+#include "daemon/connection.h"
+#include "daemon/state.h"
 #include "daemon/stream.h"
 
-static struct job *find_job(struct stream *stream, const char *name)
+static struct job *find_job(struct stream *stream, const char *name, uint64_t lineage)
 {
     LIST_EACH (struct job, job, &stream->jobs, link)
-        if (!strcmp(job->name, name))
+        if (!strcmp(job->name, name) && job->lineage == lineage)
             return job;
     return NULL;
 }
 
-static struct job *job_new(struct stream *stream, const char *name, uint32_t world_size,
-                           const struct echo_patch *own)
+static struct job *job_new(struct stream *stream, const char *name, const struct order *order)
 {
     struct job *job = calloc(1, sizeof *job);
     if (!job)
         return NULL;
     job->stream = stream;
-    job->world_size = world_size;
-    snprintf(job->name, sizeof job->name, "%s", name);
-    while (!*job->name || find_job(stream, job->name))
-        snprintf(job->name, sizeof job->name, "job-%" PRIu64, ++stream->daemon->jobs_made);
-    struct echo_settings echo = stream->echo;
-    echo_patch_apply(own, &echo);
-    retune_log_init(&job->log, &echo);
+    job->order = *order;
+    /* Not a count, as a trainer keeps its job's name when the daemon is restarted. */
+    uint64_t unique = random_key((uint64_t)now_ns(), (uint64_t)getpid()) >> 24;
+    if (*name)
+        snprintf(job->name, sizeof job->name, "%s", name);
+    else
+        snprintf(job->name, sizeof job->name, "job-%010" PRIx64, unique);
     list_init(&job->feeds);
     list_append(&stream->jobs, &job->link);
     return job;
@@ -43,22 +45,30 @@ void job_free_if_empty(struct job *job)
     list_remove(&job->link);
     stream_note_idle(job->stream);
     retune_log_free(&job->log);
+    json_decref(job->journal);
     free(job);
+}
+
+static int check_rank_is_free(const struct stream *stream, const char *name, uint32_t rank,
+                              pid_t replacing, struct error *err)
+{
+    LIST_EACH (const struct feed, feed, &stream->feeds, stream_link)
+        if (feed->job && !strcmp(feed->job->name, name) && feed->plan.order.rank == rank &&
+            feed->pid != replacing)
+            return fail(
+                err, EBUSY,
+                "job \"%s\" already has a rank %u on the stream \"%s\" (pid %d); close that "
+                "loader, or give this one another job",
+                name, rank, stream->name, feed->pid);
+    return 0;
 }
 
 static int check_joining(const struct job *job, const struct order *order,
                          const struct echo_patch *own, struct error *err)
 {
-    LIST_EACH (const struct feed, feed, &job->feeds, job_link)
-        if (feed->plan.order.rank == order->rank)
-            return fail(
-                err, EBUSY,
-                "job \"%s\" already has a rank %u on the stream \"%s\" (pid %d); close that "
-                "loader, or give this one another job",
-                job->name, order->rank, job->stream->name, feed->pid);
-    if (job->world_size != order->world_size)
+    if (job->order.world_size != order->world_size)
         return fail(err, EBUSY, "world_size: job \"%s\" has %u ranks, not %u; give all the same",
-                    job->name, job->world_size, order->world_size);
+                    job->name, job->order.world_size, order->world_size);
     struct echo_settings began = echo_state_as_given(&job->log.initial), asked = began;
     echo_patch_apply(own, &asked);
     if (echo_settings_differ(&asked, &began))
@@ -78,40 +88,79 @@ static int parse_own_echo(const char *text, struct echo_patch *patch, struct err
     return echo_patch_parse(value, patch, err);
 }
 
-int job_attach(struct daemon *daemon, struct connection *connection,
-               const struct attach_message *message, struct feed **out, struct error *err)
-{
+/* What a trainer asks for. */
+struct request {
     struct stream *stream;
-    struct echo_patch own = { 0 };
-    TRY(stream_find(daemon, message->stream, &stream, err));
-    TRY(parse_own_echo(message->echo, &own, err));
-    const struct stream_config *config = stream->pipeline->config;
-    struct order order = { .seed = (uint64_t)config->seed,
-                           .samples = stream->pipeline->source->samples,
-                           .batch_size = config->batch_size,
-                           .rank = message->rank,
-                           .world_size = message->world_size,
-                           .shuffled = config->mode == MODE_TRAIN };
-    const char *name = message->job;
-    if (config->mode == MODE_EVAL && (message->flags & ATTACH_WORLD_GUESSED)) {
-        order.rank = 0;
-        order.world_size = 1;
-        name = "";
-    }
-    if (order.rank >= order.world_size)
-        return fail(err, EINVAL, "rank: %u isn't below world_size, which is %u", order.rank,
-                    order.world_size);
-    TRY(pipeline_check_world(stream->pipeline, order.world_size, err));
+    const char *name;
+    struct order order;
+    struct echo_patch own;
+    struct saved_state saved; /* its lineage is 0 if there is none */
+};
 
-    struct job *job = find_job(stream, name);
-    if (job)
-        TRY(check_joining(job, &order, &own, err));
-    else
-        job = job_new(stream, name, order.world_size, &own);
-    if (!job)
+static int read_request(struct daemon *daemon, const struct attach_message *message,
+                        const char *state, struct request *request, struct error *err)
+{
+    TRY(stream_find(daemon, message->stream, &request->stream, err));
+    const struct pipeline *pipeline = request->stream->pipeline;
+    bool undivided = pipeline->config->mode == MODE_EVAL && (message->flags & ATTACH_WORLD_GUESSED);
+    request->name = undivided && !state ? "" : message->job;
+    request->order = (struct order){ .seed = (uint64_t)pipeline->config->seed,
+                                     .samples = pipeline->source->samples,
+                                     .batch_size = pipeline->config->batch_size,
+                                     .rank = undivided ? 0 : message->rank,
+                                     .world_size = undivided ? 1 : message->world_size,
+                                     .shuffled = pipeline->config->mode == MODE_TRAIN };
+    if (request->order.rank >= request->order.world_size)
+        return fail(err, EINVAL, "rank: %u isn't below world_size, which is %u", message->rank,
+                    message->world_size);
+    TRY(pipeline_check_world(pipeline, request->order.world_size, err));
+    if (!state)
+        return parse_own_echo(message->echo, &request->own, err);
+    if (state_parse(state, request->stream, &request->order, &request->saved, err) < 0)
+        return fail(err, err->code, "state: %s", err->message);
+    return 0;
+}
+
+static int begin(struct job *job, struct request *request, struct error *err)
+{
+    job->lineage = request->saved.lineage;
+    if (job->lineage)
+        return state_restore(&request->saved, job, err);
+    struct echo_settings echo = job->stream->echo;
+    echo_patch_apply(&request->own, &echo);
+    retune_log_init(&job->log, &echo);
+    return state_begin_journal(job, &echo, err);
+}
+
+static int join(struct request *request, struct connection *connection, uint32_t flags,
+                struct feed **out, struct error *err)
+{
+    TRY(check_rank_is_free(request->stream, request->name, request->order.rank,
+                           flags & ATTACH_REPLACING ? connection_pid(connection) : -1, err));
+    struct job *job = find_job(request->stream, request->name, request->saved.lineage);
+    bool exists = job != NULL;
+    if (!exists && !(job = job_new(request->stream, request->name, &request->order)))
         return fail_memory(err);
-    int result = feed_new(job, connection, &order, message->flags & ATTACH_DIRECT, out, err);
+    int result =
+        exists ? check_joining(job, &request->order, &request->own, err) : begin(job, request, err);
+    if (result == 0) {
+        request->order.origin = job->order.origin;
+        result = feed_new(job, connection, &request->order, state_step(&request->saved, job),
+                          flags & ATTACH_DIRECT, out, err);
+    }
     job_free_if_empty(job);
+    return result;
+}
+
+int job_attach(struct daemon *daemon, struct connection *connection,
+               const struct attach_message *message, const char *state, struct feed **out,
+               struct error *err)
+{
+    struct request request = { 0 };
+    int result = read_request(daemon, message, state, &request, err);
+    if (result == 0)
+        result = join(&request, connection, message->flags, out, err);
+    saved_state_free(&request.saved);
     return result;
 }
 
@@ -141,10 +190,15 @@ void job_retune(struct job *job, const struct retune *retune)
     const struct echo_state *state = retune_log_state(&job->log, retune->step);
     struct echo_settings before = echo_state_as_given(state), after = before;
     echo_patch_apply(&retune->patch, &after);
-    /* A retune for a later step is kept even so, as others may come before it. */
-    if (!echo_settings_differ(&before, &after) && retune->step == job_open_step(job))
+    /* A retune for a later step is kept even so, as others may come before it. But each of a job's
+     * ranks may well ask for the same one. */
+    size_t earlier = retune_log_count_through(&job->log, retune->step);
+    const struct retune *last = earlier ? &job->log.retunes[earlier - 1] : NULL;
+    bool repeats = last && last->step == retune->step && last->patch.keys == retune->patch.keys;
+    if (!echo_settings_differ(&before, &after) && (repeats || retune->step == job_open_step(job)))
         return;
     retune_log_add(&job->log, retune);
+    state_record_retune(job, retune);
     state = retune_log_state(&job->log, retune->step);
     log_info("stream %s: job %s: from step %" PRIu64 ": factor %g%s, %s%s, buffer %u, %s (%s)",
              job->stream->name, job->name, retune->step, echo_state_choice(state).factor,

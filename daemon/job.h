@@ -1,6 +1,8 @@
 /* A job is one training run: its ranks on this daemon, their shared retunes, and their tuner.
  * It ends when its last trainer leaves. */
 #pragma once
+#include <jansson.h>
+
 #include "daemon/daemon.h"
 #include "daemon/feed.h"
 #include "echo/plan/tuner.h"
@@ -10,8 +12,12 @@ struct job {
     struct stream *stream;
     char name[NAME_BYTES];
     struct list feeds;
-    uint32_t world_size;
+    struct order order; /* but for the rank */
     struct retune_log log;
+    json_t *journal; /* the log, as states hold it */
+    /* Ranks load a state one by one. Until the last has, two jobs go by one name, and this tells
+     * them apart: 0 for a job that began afresh, else a hash of its state. */
+    uint64_t lineage;
 
     struct totals totals;
     struct average fresh_rate, delivered_rate;
@@ -19,9 +25,10 @@ struct job {
     int64_t observed_at;
 };
 
-/* Finds or starts the trainer's job, and gives it a feed. */
+/* Finds or starts the trainer's job, and gives it a feed. `state` is a saved one, or null. */
 int job_attach(struct daemon *daemon, struct connection *connection,
-               const struct attach_message *message, struct feed **out, struct error *err);
+               const struct attach_message *message, const char *state, struct feed **out,
+               struct error *err);
 void job_free_if_empty(struct job *job);
 
 /* The first step that none of the job's ranks has fixed yet. */

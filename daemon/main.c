@@ -1,9 +1,11 @@
+#include <fcntl.h>
 #include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 #include "api/http.h"
 #include "base/log.h"
@@ -23,7 +25,7 @@ struct program {
     struct api_backend backend;
     struct http_server *http;
     struct listener listener;
-    struct watch stop;
+    struct watch stop, owner;
     volatile sig_atomic_t serving;
 };
 
@@ -98,16 +100,48 @@ static int open_configured_streams(bool only_check, struct error *err)
     return 0;
 }
 
+/* Before any thread starts. The log goes into the runtime directory. */
+static int go_to_background(struct error *err)
+{
+    AUTO_CLOSE int log =
+        openat(program.sockets.folder_fd, "log", O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW, 0600);
+    AUTO_CLOSE int nothing = open("/dev/null", O_RDWR);
+    pid_t child = log < 0 || nothing < 0 ? -1 : fork();
+    if (child > 0)
+        _exit(EXIT_SUCCESS);
+    if (child < 0 || setsid() < 0 || chdir("/") < 0 || dup2(nothing, STDIN_FILENO) < 0 ||
+        dup2(nothing, STDOUT_FILENO) < 0 || dup2(log, STDERR_FILENO) < 0)
+        return fail(err, errno, "--background: %m");
+    return 0;
+}
+
+static int watch_owner(struct daemon *daemon, struct error *err)
+{
+    program.owner =
+        (struct watch){ (int)syscall(SYS_pidfd_open, program.options.exit_with, 0), stop_loop };
+    if (program.owner.fd < 0 && errno != ESRCH)
+        log_warning("--exit-with: this kernel can't watch a process (%m)");
+    else if (program.owner.fd < 0 || loop_watch(daemon->loop, &program.owner, EPOLLIN) < 0)
+        return fail(err, errno, "--exit-with %u: %m", program.options.exit_with);
+    return 0;
+}
+
 static int serve(struct error *err)
 {
     const struct options *options = &program.options;
     /* A misspelt setting shouldn't wait for another stream's index to be found. */
     TRY(open_configured_streams(true, err));
+    /* Clients can connect from here on, and wait until the streams are ready. */
+    TRY(sockets_open(&program.sockets, options->runtime_dir, err));
+    if (options->background)
+        TRY(go_to_background(err));
     struct daemon *daemon;
     TRY(daemon_new(options->threads, options->memory, &daemon, err));
     program.daemon = daemon;
-    /* Clients can connect from here on, and wait until the streams are ready. */
-    TRY(sockets_open(&program.sockets, options->runtime_dir, err));
+    daemon->idle_exit_ns = options->idle_exit * SECOND;
+    daemon_note_use(daemon);
+    if (options->exit_with)
+        TRY(watch_owner(daemon, err));
     service_init(&program.service, daemon);
     TRY(open_configured_streams(false, err));
 

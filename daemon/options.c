@@ -23,6 +23,9 @@ static const char help[] =
     "  --threads N        workers (default: one for each available core)\n"
     "  --memory SIZE      for rings, read-ahead and echoes, such as 8G\n"
     "                     (default: a quarter of the machine's or the cgroup's)\n"
+    "  --idle-exit N      stop after N seconds with no trainer\n"
+    "  --exit-with PID    stop when that process ends\n"
+    "  --background       return once listening, and log to the runtime directory\n"
     "  --help, --version\n\n"
     "ECHOD_IO=pread and ECHOD_CPU=scalar|avx2|avx512 override what it detects.\n";
 
@@ -44,17 +47,26 @@ static const struct setting table[] = {
     { AT(state_dir), &setting_text, .max = PATH_MAX - 1 },
     { AT(threads), &setting_count, NULL, 1, .max = 1024 },
     { AT(memory), &setting_size, .min = MIB },
+    { AT(idle_exit), &setting_count, NULL, 1, .max = 1e9 },
+    { AT(exit_with), &setting_count, NULL, 1, .max = INT32_MAX },
     { AT(streams), .type = &streams },
     { 0 },
 };
 
 /* The first flags are the table's rows. */
-enum { TABLE_FLAGS = 4 };
+enum { TABLE_FLAGS = 6 };
 static const struct option flags[] = {
-    { "runtime-dir", required_argument, NULL, 's' }, { "state-dir", required_argument, NULL, 's' },
-    { "threads", required_argument, NULL, 's' },     { "memory", required_argument, NULL, 's' },
-    { "config", required_argument, NULL, 'c' },      { "help", no_argument, NULL, 'h' },
-    { "version", no_argument, NULL, 'v' },           { 0 },
+    { "runtime-dir", required_argument, NULL, 's' },
+    { "state-dir", required_argument, NULL, 's' },
+    { "threads", required_argument, NULL, 's' },
+    { "memory", required_argument, NULL, 's' },
+    { "idle-exit", required_argument, NULL, 's' },
+    { "exit-with", required_argument, NULL, 's' },
+    { "background", no_argument, NULL, 'b' },
+    { "config", required_argument, NULL, 'c' },
+    { "help", no_argument, NULL, 'h' },
+    { "version", no_argument, NULL, 'v' },
+    { 0 },
 };
 
 /* Reads to the end, so that a pipe works too. */
@@ -117,6 +129,9 @@ int options_parse(int argc, char **argv, struct options *options, struct error *
         switch (flag) {
         case 's':
             given[index] = optarg;
+            break;
+        case 'b':
+            options->background = true;
             break;
         case 'c':
             options->config_path = optarg;

@@ -2,6 +2,7 @@
 #pragma once
 #include <jansson.h>
 #include <limits.h>
+#include <stdbool.h>
 
 #include "base/error.h"
 
@@ -9,6 +10,8 @@ struct options {
     char runtime_dir[PATH_MAX], state_dir[PATH_MAX];
     uint32_t threads;
     uint64_t memory;
+    uint32_t idle_exit, exit_with;
+    bool background;
     json_t *streams; /* name to settings, or null */
 
     const char *config_path;

@@ -153,6 +153,14 @@ static int create_in_turn(struct daemon *daemon, struct creation *creation, json
     }
 }
 
+static void count_creation(struct daemon *daemon, int change)
+{
+    loop_lock(daemon->loop);
+    daemon->creations += (unsigned)change;
+    daemon_note_use(daemon);
+    loop_unlock(daemon->loop);
+}
+
 static int create(struct service *service, struct api_call *call, json_t **reply, struct error *err)
 {
     struct creation creation = { .call = call, .transient = !*call->name };
@@ -167,9 +175,11 @@ static int create(struct service *service, struct api_call *call, json_t **reply
                  random_key_text(0, text));
 
     struct turn turn = { .name = call->name };
+    count_creation(service->daemon, 1);
     begin_turn(service, &turn);
     int result = create_in_turn(service->daemon, &creation, reply, err);
     end_turn(service, &turn);
+    count_creation(service->daemon, -1);
     source_free(creation.listed);
     pipeline_free(creation.pipeline);
     json_decref(declared);
@@ -185,7 +195,7 @@ static int serve_stream(struct stream *stream, const struct api_call *call, json
         *reply = report_stream(stream);
         break;
     case API_DELETE:
-        stream_remove(stream, "it was deleted");
+        stream_remove(stream, ESHUTDOWN, "it was deleted");
         *reply = json_pack("{ss}", "deleted", stream->name);
         break;
     case API_RETUNE:

@@ -10,8 +10,6 @@
 
 #include "client/protocol.h"
 
-#define API_SOCKET_NAME "api.sock"
-
 static int make_folders(const char *path, struct error *err)
 {
     AUTO_FREE char *partial = strdup(path);

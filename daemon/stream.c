@@ -36,7 +36,7 @@ static void expire(struct timer *timer)
 {
     struct stream *stream = CONTAINER_OF(timer, struct stream, expiry);
     if (stream->transient && list_empty(&stream->jobs))
-        stream_remove(stream, "it was idle");
+        stream_remove(stream, ESHUTDOWN, "it was idle");
 }
 
 int stream_new(struct daemon *daemon, const char *name, json_t *declared, struct pipeline *pipeline,
@@ -51,7 +51,7 @@ int stream_new(struct daemon *daemon, const char *name, json_t *declared, struct
         return fail_memory(err);
     }
     if (stream_find(daemon, name, &replaced, err) == 0)
-        stream_remove(replaced, "it was replaced");
+        stream_remove(replaced, ESHUTDOWN, "it was replaced");
     stream->daemon = daemon;
     snprintf(stream->name, sizeof stream->name, "%s", name);
     stream->declared = json_incref(declared);
@@ -89,12 +89,12 @@ int stream_find(struct daemon *daemon, const char *name, struct stream **out, st
                 *known ? known : "none");
 }
 
-void stream_remove(struct stream *stream, const char *why)
+void stream_remove(struct stream *stream, int code, const char *why)
 {
     if (stream->removed)
         return;
     struct error err;
-    error_set(&err, ESHUTDOWN, "the stream \"%s\" has ended: %s", stream->name, why);
+    error_set(&err, code, "the stream \"%s\" has ended: %s", stream->name, why);
     log_info("%s", err.message);
     stream->removed = true;
     /* No block may be given out again: a direct trainer could outlive its connection. */

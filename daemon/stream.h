@@ -46,7 +46,7 @@ int stream_new(struct daemon *daemon, const char *name, json_t *declared, struct
 /* Fails with a message that lists the streams there are. */
 int stream_find(struct daemon *daemon, const char *name, struct stream **out, struct error *err);
 /* Its trainers get `why` as an error. The stream is freed once nothing refers to it. */
-void stream_remove(struct stream *stream, const char *why);
+void stream_remove(struct stream *stream, int code, const char *why);
 
 /* Asks for a pump after the present round of events. */
 void stream_wake(struct stream *stream);

@@ -113,9 +113,27 @@ int source_list(const struct stream_config *config, struct source **out, struct 
     return result;
 }
 
+/* Saved loader states hold this value, so it can never change. */
+static uint64_t fingerprint(const struct source *source)
+{
+    uint64_t hash = 0;
+    for (uint64_t i = 0; i < source->samples; i++) {
+        if (source->extents) {
+            hash = random_key(hash, source->extents[i].signature);
+            continue;
+        }
+        hash = random_key_text(hash, strrchr(source->paths.items[i], '/') + 1);
+        hash =
+            random_key(random_key(hash, source->files[i].size), (uint64_t)source->files[i].label);
+    }
+    return hash;
+}
+
 int source_index(struct source *source, struct error *err)
 {
-    return source->format == FORMAT_FOLDER ? folder_index(source, err) : shards_index(source, err);
+    TRY(source->format == FORMAT_FOLDER ? folder_index(source, err) : shards_index(source, err));
+    source->fingerprint = fingerprint(source);
+    return 0;
 }
 
 void source_free(struct source *source)

@@ -39,6 +39,7 @@ struct source {
     uint64_t samples, total_bytes;
     struct extent *extents; /* null for a folder */
     struct member_census census;
+    uint64_t fingerprint; /* of the samples' names, sizes and classes, wherever they lie */
 };
 
 /* Finds the files. That is quick for shards, and tells whether an older source is stale. */

@@ -24,6 +24,13 @@ static uint64_t permute(uint64_t key, uint64_t size, uint64_t value)
     return value;
 }
 
+bool order_equals(const struct order *a, const struct order *b)
+{
+    return a->seed == b->seed && a->samples == b->samples && a->batch_size == b->batch_size &&
+           a->rank == b->rank && a->world_size == b->world_size && a->shuffled == b->shuffled &&
+           a->origin.pass == b->origin.pass && a->origin.position == b->origin.position;
+}
+
 uint64_t order_steps(const struct order *order)
 {
     uint64_t per_step = (uint64_t)order->batch_size * order->world_size;
@@ -37,11 +44,53 @@ uint64_t order_part(const struct order *order)
     return (order->samples + order->world_size - 1 - order->rank) / order->world_size;
 }
 
+/* Steps that the rest of the origin's pass fills. */
+static uint64_t first_pass_steps(const struct order *order, uint64_t position)
+{
+    return (order->samples - position) / ((uint64_t)order->batch_size * order->world_size);
+}
+
+/* Gives the place in the pass, before shuffling. Ranks interleave, so what a job has read is always
+ * a prefix of the pass. */
+static struct pass_sample place_of(const struct order *order, uint64_t read, uint32_t rank)
+{
+    uint64_t part = order_part(order), pass = order->origin.pass;
+    if (order->origin.position) {
+        uint64_t first_part = first_pass_steps(order, order->origin.position) * order->batch_size;
+        if (read < first_part)
+            return (struct pass_sample){ pass,
+                                         order->origin.position + read * order->world_size + rank };
+        read -= first_part;
+        pass++;
+    }
+    return (struct pass_sample){ pass + read / part, read % part * order->world_size + rank };
+}
+
+uint64_t order_scale_step(const struct order *order, const struct order *next, uint64_t step,
+                          uint64_t epoch_steps)
+{
+    if (epoch_steps)
+        return step;
+    uint64_t before = order_steps(order), after = order_steps(next);
+    return step / before * after + step % before * after / before;
+}
+
+struct origin order_carry_over(const struct order *order, const struct order *next, uint64_t step,
+                               uint64_t reads, uint64_t epoch_steps)
+{
+    struct pass_sample place = place_of(order, reads, 0);
+    struct origin origin = { order_scale_step(order, next, step, epoch_steps), place.pass,
+                             place.sample };
+    /* An epoch that was to end with its pass still does, which moves it by a step at most. */
+    uint64_t steps = order_steps(order);
+    if (!epoch_steps && steps - step % steps == first_pass_steps(order, place.sample))
+        origin.step = (step / steps + 1) * order_steps(next) - first_pass_steps(next, place.sample);
+    return origin;
+}
+
 struct pass_sample order_locate(const struct order *order, uint64_t read)
 {
-    /* Ranks interleave, so what a job has read is always a prefix of the pass. */
-    uint64_t part = order_part(order);
-    struct pass_sample at = { read / part, read % part * order->world_size + order->rank };
+    struct pass_sample at = place_of(order, read, order->rank);
     if (order->shuffled) {
         uint64_t key = random_key(random_key(order->seed, RANDOM_ORDER), at.pass);
         at.sample = permute(key, order->samples, at.sample);

@@ -3,21 +3,36 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* Where a job goes on after a change of world size. Zero for a job that has had none. */
+struct origin {
+    uint64_t step, pass;
+    uint64_t position; /* how much of that pass all ranks had read */
+};
+
 struct order {
     uint64_t seed, samples;
     uint32_t batch_size, rank, world_size;
     bool shuffled; /* training; evaluation goes in source order and cuts nothing */
+    struct origin origin;
 };
 
 struct pass_sample {
     uint64_t pass, sample;
 };
 
+bool order_equals(const struct order *a, const struct order *b);
 /* Steps in one pass at factor 1, the same for every rank. */
 uint64_t order_steps(const struct order *order);
 /* This rank's reads in one pass. */
 uint64_t order_part(const struct order *order);
 struct pass_sample order_locate(const struct order *order, uint64_t read);
+/* The origin for a job that changes to `next`'s world size at `step`, when each rank has made
+ * `reads` reads. `epoch_steps` is the setting, or 0. */
+struct origin order_carry_over(const struct order *order, const struct order *next, uint64_t step,
+                               uint64_t reads, uint64_t epoch_steps);
+/* The step in the same epoch, and as far into it, at `next`'s world size. */
+uint64_t order_scale_step(const struct order *order, const struct order *next, uint64_t step,
+                          uint64_t epoch_steps);
 /* The first read of an evaluation step. The step ends where the next one starts. */
 uint64_t order_eval_start(const struct order *order, uint64_t step);
 /* The sample that stands in for a bad one, at the given attempt. */

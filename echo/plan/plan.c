@@ -10,7 +10,7 @@ static int restart(struct plan *plan)
         return -ENOMEM;
     schedule_free(plan->schedule);
     plan->schedule = schedule;
-    plan->step = 0;
+    plan->step = order->origin.step;
     return 0;
 }
 
@@ -46,7 +46,7 @@ int plan_next(struct plan *plan, struct use *rows)
     return (int)(end - first);
 }
 
-int plan_seek(struct plan *plan, uint64_t step, uint64_t effort, struct use *scratch)
+int plan_seek(struct plan *plan, uint64_t step, uint64_t effort)
 {
     if (!plan->schedule) {
         plan->step = step;
@@ -61,7 +61,7 @@ int plan_seek(struct plan *plan, uint64_t step, uint64_t effort, struct use *scr
         if (schedule_skip(plan->schedule, until - plan->step))
             plan->step = until;
         else
-            TRY(plan_next(plan, scratch));
+            TRY(plan_next(plan, NULL));
     }
     return 0;
 }

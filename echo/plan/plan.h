@@ -17,8 +17,9 @@ int plan_init(struct plan *plan, const struct order *order, const struct retune_
 void plan_destroy(struct plan *plan);
 /* Fills up to a batch of rows. Returns how many, or -ENOMEM. */
 int plan_next(struct plan *plan, struct use *rows);
-/* Moves towards `step`, forwards or back, replaying at most `effort` steps into `scratch`.
- * Returns 0 or -ENOMEM; call again until `plan->step` is there. */
-int plan_seek(struct plan *plan, uint64_t step, uint64_t effort, struct use *scratch);
+/* Moves towards `step`, forwards or back, replaying at most `effort` steps.
+ * It can't go before the order's origin. Returns 0 or -ENOMEM; call again until `plan->step` is
+ * there. */
+int plan_seek(struct plan *plan, uint64_t step, uint64_t effort);
 /* The number of the next fresh read. */
 uint64_t plan_reads(const struct plan *plan);

@@ -48,6 +48,7 @@ void schedule_free(struct schedule *schedule)
     free(schedule->queue.entries);
     free(schedule->shuffle.pool);
     free(schedule->shuffle.copies);
+    free(schedule->shuffle.unused);
     free(schedule->picked);
     free(schedule);
 }

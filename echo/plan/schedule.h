@@ -21,7 +21,8 @@ void schedule_free(struct schedule *schedule);
 /* Takes effect with the next step. Neither factor nor point may be automatic. */
 void schedule_retune(struct schedule *schedule, const struct echo_settings *settings);
 /* Fills a batch of rows. Fresh reads are numbered in the order in which they appear.
- * Returns 0, or -ENOMEM, after which the schedule can only be freed. */
+ * With null `rows`, it only moves on. Returns 0, or -ENOMEM, after which the schedule can only be
+ * freed. */
 int schedule_next(struct schedule *schedule, struct use *rows);
 /* Passes over steps at no cost, if they would hold nothing but single-use reads. */
 bool schedule_skip(struct schedule *schedule, uint64_t steps);

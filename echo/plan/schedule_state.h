@@ -10,7 +10,8 @@
 struct entry {
     uint64_t read;
     uint32_t last_step; /* wraps; only differences matter */
-    uint8_t used, count, point;
+    uint8_t used, count;
+    uint16_t point; /* wide, so that copies have no padding to step around */
 };
 
 /* Entries, oldest last use first. The capacity is a power of two. */
@@ -25,7 +26,8 @@ struct shuffle_buffer {
     struct entry *pool;
     uint32_t *copies;
     size_t pool_length, pool_capacity, copy_count, copy_capacity;
-    uint32_t free_entry;        /* index + 1 of the first unused entry, chained through `read` */
+    uint32_t *unused; /* a stack of the pool's entries whose uses are over */
+    size_t unused_count, unused_capacity;
     uint32_t entering, waiting; /* the entry being repeated, and its copies not yet inside */
 };
 
@@ -54,12 +56,11 @@ static inline struct entry *queue_at(const struct entry_queue *queue, size_t ind
 
 bool queue_reserve(struct entry_queue *queue, size_t more);
 
-/* Entries with no use left are dropped. Room must have been reserved. */
+/* Entries with no use left are dropped. Room must have been reserved, also for those. */
 static inline void queue_push(struct entry_queue *queue, struct entry entry)
 {
-    if (entry.used == entry.count)
-        return;
-    *queue_at(queue, queue->length++) = entry;
+    *queue_at(queue, queue->length) = entry;
+    queue->length += entry.used != entry.count;
     queue->owed += entry.count - entry.used;
 }
 
@@ -85,18 +86,22 @@ static inline struct entry schedule_new_entry(struct schedule *schedule)
     return (struct entry){ .count = (uint8_t)(total / FACTOR_ONE) };
 }
 
-/* Makes the entry's next use unit number `index` of this step. */
+/* A resume replays hundreds of millions of rows, so the loops over a step work on a local copy of
+ * the schedule, which stays in registers, and don't branch on what is random. */
+#define STEP_LOOP __attribute__((always_inline)) static inline
+
+/* Makes the entry's next use unit number `index` of this step. `rows` may be null. */
 static inline void schedule_use(struct schedule *schedule, struct entry *entry, struct use *rows,
                                 uint32_t index)
 {
     uint32_t unit_rows = schedule->whole_batches ? schedule->batch_size : 1;
-    if (!entry->used) {
-        entry->read = schedule->reads;
-        entry->point = (uint8_t)schedule->wanted.point;
-        schedule->reads += unit_rows;
-    }
-    for (uint32_t i = 0; i < unit_rows; i++)
-        rows[index + i] = (struct use){ entry->read + i, entry->used, entry->count, entry->point };
+    uint64_t fresh = -(uint64_t)!entry->used; /* until then, its read and point are 0 */
+    entry->read |= schedule->reads & fresh;
+    entry->point |= schedule->wanted.point & fresh;
+    schedule->reads += unit_rows & fresh;
+    for (uint32_t i = 0; rows && i < unit_rows; i++)
+        rows[index + i] =
+            (struct use){ entry->read + i, entry->used, entry->count, (uint8_t)entry->point };
     entry->used++;
     entry->last_step = (uint32_t)schedule->step;
 }

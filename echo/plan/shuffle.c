@@ -4,49 +4,51 @@
 #include "base/util.h"
 #include "echo/plan/schedule_state.h"
 
-static void release_entry(struct shuffle_buffer *buffer, uint32_t index)
-{
-    buffer->pool[index] = (struct entry){ .read = buffer->free_entry };
-    buffer->free_entry = index + 1;
-}
-
-static bool admit_entry(struct schedule *schedule)
+static inline void admit_entry(struct schedule *schedule)
 {
     struct shuffle_buffer *buffer = &schedule->shuffle;
-    if (buffer->free_entry) {
-        buffer->entering = buffer->free_entry - 1;
-        buffer->free_entry = (uint32_t)buffer->pool[buffer->entering].read;
-    } else if (ARRAY_RESERVE(buffer->pool, buffer->pool_capacity, buffer->pool_length + 1)) {
-        buffer->entering = (uint32_t)buffer->pool_length++;
-    } else {
-        return false;
+    buffer->entering = buffer->unused_count ? buffer->unused[--buffer->unused_count]
+                                            : (uint32_t)buffer->pool_length++;
+    struct entry entry = buffer->pool[buffer->entering] = schedule_new_entry(schedule);
+    buffer->waiting = entry.count;
+}
+
+STEP_LOOP void fill_step(struct schedule *schedule, struct random random, size_t size,
+                         struct use *rows)
+{
+    struct schedule local = *schedule;
+    struct shuffle_buffer *buffer = &local.shuffle;
+    for (uint32_t index = 0, width = schedule_width(&local); index < width; index++) {
+        for (; buffer->copy_count < size; buffer->waiting--) {
+            if (!buffer->waiting)
+                admit_entry(&local);
+            buffer->copies[buffer->copy_count++] = buffer->entering;
+        }
+        uint32_t *copy = &buffer->copies[random_below(&random, buffer->copy_count)], drawn = *copy;
+        *copy = buffer->copies[--buffer->copy_count];
+        struct entry *entry = &buffer->pool[drawn];
+        schedule_use(&local, entry, rows, index);
+        buffer->unused[buffer->unused_count] = drawn;
+        buffer->unused_count += entry->used == entry->count;
     }
-    buffer->pool[buffer->entering] = schedule_new_entry(schedule);
-    buffer->waiting = buffer->pool[buffer->entering].count;
-    return true;
+    *schedule = local;
 }
 
 bool shuffle_next(struct schedule *schedule, struct random *random, struct use *rows)
 {
     struct shuffle_buffer *buffer = &schedule->shuffle;
-    uint32_t width = schedule_width(schedule);
-    size_t size = MAX(1, (size_t)schedule->wanted.buffer * width / schedule->batch_size);
-    if (!ARRAY_RESERVE(buffer->copies, buffer->copy_capacity, size))
+    size_t size =
+        MAX(1, (size_t)schedule->wanted.buffer * schedule_width(schedule) / schedule->batch_size);
+    /* Each entry in use has a copy inside, but for the one that is entering. */
+    size_t entries = MAX(size, buffer->pool_length) + 2;
+    if (!ARRAY_RESERVE(buffer->copies, buffer->copy_capacity, size) ||
+        !ARRAY_RESERVE(buffer->pool, buffer->pool_capacity, entries) ||
+        !ARRAY_RESERVE(buffer->unused, buffer->unused_capacity, entries))
         return false;
-
-    for (uint32_t index = 0; index < width; index++) {
-        for (; buffer->copy_count < size; buffer->waiting--) {
-            if (!buffer->waiting && !admit_entry(schedule))
-                return false;
-            buffer->copies[buffer->copy_count++] = buffer->entering;
-        }
-        uint32_t *copy = &buffer->copies[random_below(random, buffer->copy_count)];
-        struct entry *entry = &buffer->pool[*copy];
-        schedule_use(schedule, entry, rows, index);
-        if (entry->used == entry->count)
-            release_entry(buffer, *copy);
-        *copy = buffer->copies[--buffer->copy_count];
-    }
+    if (rows)
+        fill_step(schedule, *random, size, rows);
+    else
+        fill_step(schedule, *random, size, NULL);
     return true;
 }
 
@@ -59,9 +61,12 @@ void shuffle_drop_unread(struct shuffle_buffer *buffer)
     buffer->copy_count = kept;
     if (buffer->waiting && !buffer->pool[buffer->entering].used)
         buffer->waiting = 0;
-    for (uint32_t i = 0; i < buffer->pool_length; i++)
-        if (buffer->pool[i].count && !buffer->pool[i].used)
-            release_entry(buffer, i);
+    for (uint32_t i = 0; i < buffer->pool_length; i++) {
+        if (buffer->pool[i].count && !buffer->pool[i].used) {
+            buffer->pool[i].count = 0;
+            buffer->unused[buffer->unused_count++] = i;
+        }
+    }
 }
 
 bool shuffle_drain(struct shuffle_buffer *buffer, struct entry_queue *queue)
@@ -72,6 +77,6 @@ bool shuffle_drain(struct shuffle_buffer *buffer, struct entry_queue *queue)
         if (buffer->pool[i].used)
             queue_push(queue, buffer->pool[i]);
     buffer->pool_length = buffer->copy_count = 0;
-    buffer->free_entry = buffer->waiting = 0;
+    buffer->unused_count = buffer->waiting = 0;
     return true;
 }

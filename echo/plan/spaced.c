@@ -66,6 +66,33 @@ static size_t echoes_wanted(const struct schedule *schedule)
     return (size_t)(width - CLAMP(fresh, 0, width));
 }
 
+/* Echoes are spread evenly over the rows, so any slice of a batch has the same mix. */
+STEP_LOOP void fill_step(struct schedule *schedule, struct random random, size_t echoes,
+                         size_t window, struct use *rows)
+{
+    struct schedule local = *schedule;
+    struct entry_queue *queue = &local.queue;
+    uint32_t width = schedule_width(&local);
+    for (size_t index = 0, spread = 0; index < width; index++) {
+        spread += echoes;
+        if (spread < width) {
+            struct entry entry = schedule_new_entry(&local);
+            schedule_use(&local, &entry, rows, (uint32_t)index);
+            queue_push(queue, entry);
+            continue;
+        }
+        spread -= width;
+        struct entry *drawn = queue_at(queue, random_below(&random, window--)), entry = *drawn;
+        *drawn = *queue_at(queue, 0);
+        queue->head++;
+        queue->length--;
+        queue->owed -= entry.count - entry.used;
+        schedule_use(&local, &entry, rows, (uint32_t)index);
+        queue_push(queue, entry);
+    }
+    *schedule = local;
+}
+
 bool spaced_next(struct schedule *schedule, struct random *random, struct use *rows)
 {
     struct entry_queue *queue = &schedule->queue;
@@ -81,23 +108,10 @@ bool spaced_next(struct schedule *schedule, struct random *random, struct use *r
     size_t wanted = echoes_wanted(schedule), echoes = MIN(wanted, available);
     size_t window = MAX(echoes, MIN(queue->length / 3, rested));
 
-    /* Echoes are spread evenly over the rows, so any slice of a batch has the same mix. */
-    for (size_t index = 0, spread = 0; index < width; index++) {
-        struct entry entry;
-        spread += echoes;
-        if (spread >= width) {
-            spread -= width;
-            struct entry *drawn = queue_at(queue, random_below(random, window--));
-            entry = *drawn;
-            *drawn = *queue_at(queue, 0);
-            *queue_at(queue, 0) = entry;
-            queue_pop(queue);
-        } else {
-            entry = schedule_new_entry(schedule);
-        }
-        schedule_use(schedule, &entry, rows, (uint32_t)index);
-        queue_push(queue, entry);
-    }
+    if (rows)
+        fill_step(schedule, *random, echoes, window, rows);
+    else
+        fill_step(schedule, *random, echoes, window, NULL);
 
     /* Where the step couldn't meet its goal, steering goes on from what it did reach. */
     int64_t excess = debt(schedule) - schedule->goal;

@@ -121,8 +121,33 @@ static void a_wait_times_out_and_the_descriptor_can_be_polled(struct random *ran
     echod_detach(trainer);
 }
 
+static void a_state_gives_the_next_batch_and_a_refused_one_changes_nothing(struct random *random)
+{
+    struct echod_trainer *first = attach("train", "2.5", 0), *second = attach("train", NULL, 0);
+    for (uint64_t steps = random_below(random, 50); steps; steps--)
+        echod_release(next(first));
+    AUTO_FREE char *state;
+    CHECK(echod_save_state(first, &state) == 0, "%s", echod_error());
+    struct echod_batch *held = next(second);
+    uint64_t held_sum = checksum(held);
+    CHECK(echod_load_state(second, "{}") == -EINVAL && echod_step(second) == 1, "%s",
+          echod_error());
+    CHECK(echod_load_state(second, state) == 0, "%s", echod_error());
+    for (unsigned step = 0; step < 20; step++) {
+        struct echod_batch *wanted = next(first), *got = next(second);
+        CHECK(checksum(wanted) == checksum(got), "step %u", step);
+        echod_release(wanted);
+        echod_release(got);
+    }
+    CHECK(checksum(held) == held_sum, "a batch from before the state has changed");
+    echod_release(held);
+    echod_detach(first);
+    echod_detach(second);
+}
+
 int main(void)
 {
+    RUN(a_state_gives_the_next_batch_and_a_refused_one_changes_nothing, 3);
     RUN(held_batches_never_change_and_a_full_ring_is_an_error, 2);
     RUN(fields_are_typed_tensors, 1);
     RUN(direct_rows_cannot_be_made_writable, 1);

@@ -102,10 +102,10 @@ def test_an_idle_daemon_never_wakes_up(daemon, train):
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_stops_it_cleanly_in_mid_run(daemon, train, how):
-    with daemon.loader(**train, echo=4) as loader:
+    with daemon.loader(**train, echo=4, reconnect=0) as loader:
         take(loader, 20)
         daemon.process.send_signal(how)
-        with pytest.raises(echod.Error, match="the daemon has stopped"):
+        with pytest.raises(echod.Error, match="the daemon has gone away"):
             take(loader, 100_000)
     assert daemon.process.wait() == 0
     assert not list(daemon.folder.glob("*.sock"))

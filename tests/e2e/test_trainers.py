@@ -152,7 +152,10 @@ def test_a_ring_cannot_be_resized_and_may_be_scribbled_on(daemon, train):
     with daemon.loader("s") as loader:
         wanted = digests(loader, 30)
     with raw_trainer(daemon) as connection, daemon.loader("s") as loader:
-        _, (ring,), _, _ = socket.recv_fds(connection, 4096, 1)
+        kind = None
+        while kind != WELCOME:
+            message, (ring,), _, _ = socket.recv_fds(connection, 4096, 1)
+            (kind,) = struct.unpack_from("I", message)
         with pytest.raises(PermissionError):
             os.ftruncate(ring, 0)
         for step in range(30):
@@ -211,8 +214,8 @@ assert (batch['image'] == before).all()
         assert trainer.wait() == 0, trainer.stderr.read()
 
 
-def test_a_killed_daemon_is_an_error_and_its_sockets_can_be_reused(train, tmp_path):
-    with Daemon(folder=tmp_path) as daemon, daemon.loader(**train) as loader:
+def test_a_daemon_that_stays_away_is_an_error_and_its_sockets_can_be_reused(train, tmp_path):
+    with Daemon(folder=tmp_path) as daemon, daemon.loader(**train, reconnect=0.2) as loader:
         daemon.process.kill()
         daemon.process.wait()
         with pytest.raises(echod.Error, match="the daemon has gone away"):
@@ -239,3 +242,16 @@ def test_the_c_example_learns(daemon, tmp_path):
     command = [BUILD / "client/examples/train", "train", "1", "test"]
     output = subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
     assert output.split()[-1] == "100.0%"
+
+
+@pytest.mark.parametrize("pins", ["all", "writable"])
+def test_the_cuda_library_against_a_driver_that_finishes_copies_late(daemon, train, pins):
+    if not (BUILD / "tests/gpu/cuda_client").exists():
+        pytest.skip("built without nvcc")
+    daemon.put("train", **train)
+    env = {"ECHOD_DIR": str(daemon.folder), "LD_LIBRARY_PATH": str(BUILD / "tests/gpu/.libs")}
+    env |= {"DOUBLE_PINS": pins} if pins == "writable" else {}
+    result = subprocess.run(
+        [BUILD / "tests/gpu/cuda_client"], env={**os.environ, **env}, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stdout + result.stderr

@@ -33,7 +33,7 @@ static void ranks_get_disjoint_parts_of_each_pass(struct random *random)
 static void passes_are_shuffled_evenly(struct random *random)
 {
     enum { MOST = 200, PASSES_EACH = 200 };
-    struct order order = { random_next(random), pick(random, 3, MOST), 1, 0, 1, true };
+    struct order order = { random_next(random), pick(random, 3, MOST), 1, 0, 1, true, { 0 } };
     uint64_t samples = order.samples, passes = samples * PASSES_EACH;
     double first[MOST] = { 0 }, distance[MOST] = { 0 }, first_chi = 0, distance_chi = 0;
     for (uint64_t pass = 0; pass < passes; pass++) {
@@ -70,6 +70,37 @@ static void evaluation_gives_each_sample_once_in_equal_steps(struct random *rand
     CHECK(total == order.samples, "%" PRIu64 " of %" PRIu64, total, order.samples);
 }
 
+static void a_new_world_size_goes_on_with_the_unread_rest(struct random *random)
+{
+    struct order order = random_order(random, true);
+    order.samples += 5 * order.batch_size;
+    AUTO_FREE bool *seen = allocate(order.samples, sizeof *seen);
+    uint64_t read_in_all = 0;
+    for (unsigned changes = pick(random, 1, 3);; changes--) {
+        uint64_t per_step = (uint64_t)order.batch_size * order.world_size;
+        uint64_t left = (order.samples - read_in_all) / per_step;
+        uint64_t steps = changes && left ? random_below(random, left) : left;
+        for (order.rank = 0; order.rank < order.world_size; order.rank++) {
+            for (uint64_t read = 0; read < steps * order.batch_size; read++, read_in_all++) {
+                struct pass_sample at = order_locate(&order, read);
+                CHECK(at.pass == 0 && !seen[at.sample], "read %" PRIu64 " repeats", read);
+                seen[at.sample] = true;
+            }
+        }
+        order.rank = 0;
+        uint64_t step = order.origin.step + steps;
+        if (steps == left) {
+            CHECK(order_locate(&order, steps * order.batch_size).pass == 1, "the pass goes on");
+            CHECK(step == order_steps(&order), "the epoch doesn't end with the pass");
+            return;
+        }
+        struct order next = order;
+        next.world_size = pick(random, 1, 5);
+        next.origin = order_carry_over(&order, &next, step, steps * order.batch_size, 0);
+        order = next;
+    }
+}
+
 static void a_substitute_is_another_sample(struct random *random)
 {
     uint64_t samples = pick(random, 2, 9);
@@ -85,6 +116,7 @@ int main(void)
     RUN(ranks_get_disjoint_parts_of_each_pass, 300);
     RUN(passes_are_shuffled_evenly, 20);
     RUN(evaluation_gives_each_sample_once_in_equal_steps, 1000);
+    RUN(a_new_world_size_goes_on_with_the_unread_rest, 1000);
     RUN(a_substitute_is_another_sample, 50);
     return 0;
 }

@@ -44,7 +44,7 @@ static void ledger_open(struct ledger *ledger, struct random *random, uint32_t b
                         const struct echo_settings *settings)
 {
     *ledger = (struct ledger){ .batch_size = batch_size };
-    struct order order = { random_next(random), 1000000, batch_size, 0, 1, true };
+    struct order order = { random_next(random), 1000000, batch_size, 0, 1, true, { 0 } };
     retune_log_init(&ledger->log, settings);
     CHECK(plan_init(&ledger->plan, &order, &ledger->log) == 0, "no plan");
 }
@@ -313,7 +313,7 @@ static void seeking_gives_the_rows_of_an_unbroken_run(struct random *random)
     for (unsigned seek = 0; seek < 10; seek++) {
         uint64_t step = pick(random, 0, STEPS - 1);
         while (ledger.plan.step != step)
-            CHECK(plan_seek(&ledger.plan, step, 7, ledger.rows) == 0, "seek");
+            CHECK(plan_seek(&ledger.plan, step, 7) == 0, "seek");
         plan_next(&ledger.plan, ledger.rows);
         for (uint32_t i = 0; i < batch_size; i++)
             CHECK(ledger.rows[i].read == all[step][i].read &&

@@ -22,7 +22,7 @@ from typing import Any
 from .errors import Error
 
 DIRECT = 1
-UINT8, INT64, FLOAT32, TEXT, BYTES = range(5)
+UINT8, INT64, FLOAT32, TEXT, BYTES, FLOAT16, BFLOAT16 = range(7)
 _PATH_BYTES = 4096
 
 
@@ -35,6 +35,7 @@ class Options(ctypes.Structure):
         ("rank", c_int32),
         ("world_size", c_int32),
         ("flags", c_uint32),
+        ("reconnect_ms", c_uint32),
     )
 
 
@@ -64,6 +65,10 @@ class Tensor(ctypes.Structure):
     )
 
 
+class Format(ctypes.Structure):
+    _fields_ = (("type", c_uint32), ("mean", ctypes.c_float * 3), ("std", ctypes.c_float * 3))
+
+
 class BadSample(ctypes.Structure):
     _fields_ = (("id", c_uint64), ("message", c_char_p))
 
@@ -79,7 +84,7 @@ class BatchInfo(ctypes.Structure):
     )
 
 
-def _library_path() -> str:
+def library_path() -> str:
     bundled = Path(__file__).with_name("libechod.so")
     return os.environ.get("ECHOD_LIBRARY") or (
         str(bundled) if bundled.exists() else "libechod.so.1"
@@ -87,9 +92,9 @@ def _library_path() -> str:
 
 
 try:
-    _blocking = ctypes.CDLL(_library_path())
+    _blocking = ctypes.CDLL(library_path())
     # Calls that return at once keep the GIL: getting it back can take milliseconds.
-    _instant = ctypes.PyDLL(_library_path())
+    _instant = ctypes.PyDLL(library_path())
 except OSError as cause:
     raise ImportError(f"echod cannot load its library ({cause}); install it with pip") from cause
 
@@ -104,6 +109,11 @@ def _declare(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> A
 attach = _declare(_blocking, "attach", c_int, c_char_p, POINTER(Options), POINTER(c_void_p))
 detach = _declare(_blocking, "detach", None, c_void_p)
 next_batch = _declare(_blocking, "next", c_int, c_void_p, c_int, POINTER(c_void_p))
+load_state = _declare(_blocking, "load_state", c_int, c_void_p, c_char_p)
+convert = _declare(_blocking, "convert", c_int, POINTER(Tensor), POINTER(Format), c_void_p)
+connected = _declare(_instant, "connected", c_int, c_void_p)
+report_step = _declare(_instant, "report_step", None, c_void_p, c_uint64, c_uint64)
+_save_state = _declare(_instant, "save_state", c_int, c_void_p, POINTER(c_void_p))
 info = _declare(_instant, "info", POINTER(Info), c_void_p)
 step = _declare(_instant, "step", c_uint64, c_void_p)
 seek = _declare(_instant, "seek", c_int, c_void_p, c_uint64)
@@ -124,3 +134,12 @@ def find_daemon(runtime_dir: str | os.PathLike[str] | None) -> str:
     found = ctypes.create_string_buffer(_PATH_BYTES)
     check(_find_daemon(runtime_dir and os.fsencode(runtime_dir), found, len(found)))
     return os.path.abspath(os.fsdecode(found.value))
+
+
+def save_state(handle: c_void_p) -> bytes:
+    text = c_void_p()
+    check(_save_state(handle, text))
+    try:
+        return ctypes.string_at(text)
+    finally:
+        ctypes.CDLL(None).free(text)

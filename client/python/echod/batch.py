@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,7 +94,7 @@ def _numbers(address: int, rows: int, dtype: np.dtype[Any]) -> npt.NDArray[Any]:
     return np.frombuffer(bytearray(ctypes.string_at(address, rows * dtype.itemsize)), dtype)
 
 
-def _images(tensor: _native.Tensor, lease: Lease, copy: bool) -> Any:
+def images_of(lease: Lease, field: bytes, tensor: _native.Tensor, copy: bool) -> Any:
     shape = tuple(tensor.shape)
     to_array = np.array if copy else np.asarray
     if tensor.data:
@@ -102,24 +102,27 @@ def _images(tensor: _native.Tensor, lease: Lease, copy: bool) -> Any:
     return [to_array(_Memory(lease, row, shape[1:], True)) for row in tensor.rows[: shape[0]]]
 
 
-def _value(tensor: _native.Tensor, lease: Lease, rows: int, copy: bool) -> Any:
+ImageMaker = Callable[[Lease, bytes, _native.Tensor, bool], Any]
+
+
+def _value(lease: Lease, field: bytes, rows: int, copy: bool, images: ImageMaker) -> Any:
+    tensor = _native.field(lease.handle, field)[0]
     kind = tensor.type
     if kind == _native.UINT8:
-        return _images(tensor, lease, copy)
+        return images(lease, field, tensor, copy)
     if kind in _NUMBER_TYPES:
         return _numbers(tensor.data, rows, _NUMBER_TYPES[kind])
     values = list(map(ctypes.string_at, tensor.rows[:rows], tensor.lengths[:rows]))
     return [value.decode() for value in values] if kind == _native.TEXT else values
 
 
-def wrap(lease: Lease, names: dict[str, bytes], copy: bool) -> Batch:
+def wrap(
+    lease: Lease, names: dict[str, bytes], copy: bool, images: ImageMaker = images_of
+) -> Batch:
     """With `copy`, the batch is in the process's own memory and doesn't need the lease."""
     info = _native.batch_info(lease.handle)[0]
     rows, int64 = info.rows, _NUMBER_TYPES[_native.INT64]
-    fields = {
-        name: _value(_native.field(lease.handle, encoded)[0], lease, rows, copy)
-        for name, encoded in names.items()
-    }
+    fields = {name: _value(lease, encoded, rows, copy, images) for name, encoded in names.items()}
     bad = [
         BadSample(sample[0].id, sample[0].message.decode()) for sample in info.bad[: info.bad_count]
     ]

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import ctypes
 import errno
+import json
 import os
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+import weakref
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from . import _api, _native, _source
+from . import _api, _native, _ranks, _source, daemon
 from .batch import Batch, Lease, wrap
 from .errors import BadSampleWarning, Error
 
@@ -20,25 +22,19 @@ _WAIT_MS = 100
 # Beyond this many held slots, batches are copied, so the daemon keeps slots to fill.
 _FREE_SLOTS, _ALWAYS_HELD = 4, 2
 
+# A retune at a step this far past the foremost rank's is ahead of all that daemons have fixed.
+_RETUNE_LEAD = 6
 
-def _distributed() -> Any:
-    """torch.distributed if the program has initialised it. Never imports torch."""
-    module = sys.modules.get("torch.distributed")
-    return module if module and module.is_available() and module.is_initialized() else None
+_loaders: weakref.WeakSet[Loader] = weakref.WeakSet()
 
 
-def _place(rank: int | None, world_size: int | None, evaluation: bool) -> tuple[int, int]:
-    """-1 leaves a value to the launcher's variables."""
-    for name, value, least in (("rank", rank, 0), ("world_size", world_size, 1)):
-        if value is not None and not (hasattr(value, "__index__") and least <= value < 2**31):
-            raise Error(f"{name}: want a whole number from {least}, got {value!r}")
-    if evaluation and world_size is None:
-        return 0, 1
-    if distributed := _distributed():
-        world_size = distributed.get_world_size() if world_size is None else world_size
-        if rank is None and world_size > 1:
-            rank = distributed.get_rank()
-    return -1 if rank is None else rank, -1 if world_size is None else world_size
+def _unlock_in_child() -> None:
+    """The thread that held a lock at the fork doesn't exist in the child."""
+    for loader in _loaders:
+        loader._lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_unlock_in_child)
 
 
 class Loader:
@@ -46,7 +42,8 @@ class Loader:
 
     With a name alone it attaches to that stream. With settings it creates the stream first, and
     without a name that stream goes away once idle. `echo=` affects this job alone. With `direct`,
-    an image field is a list of read-only rows that stay in the echo store.
+    an image field is a list of read-only rows that stay in the echo store. If the daemon goes
+    away, the loader waits `reconnect` seconds for another.
     """
 
     _handle: ctypes.c_void_p | None = None
@@ -60,28 +57,36 @@ class Loader:
         job: str | None = None,
         runtime_dir: str | os.PathLike[str] | None = None,
         direct: bool = False,
+        reconnect: float = 60,
         **settings: Any,
     ) -> None:
         self._lock = threading.Lock()
-        self._runtime_dir = _native.find_daemon(runtime_dir)
+        _loaders.add(self)
+        self._may_start = "source" in settings and not (runtime_dir or os.environ.get("ECHOD_DIR"))
+        self._runtime_dir = self._find_daemon(runtime_dir)
         echo = settings.pop("echo", None)
         stream = self._find_or_create(name, settings)
         self.name: str = stream["name"]
         self.classes: list[str] | None = stream["info"]["classes"]
+        self.fields: dict[str, dict[str, Any]] = stream["info"]["fields"]
 
+        place = _ranks.place(rank, world_size, stream["mode"] == "eval")
+        if job is None and place[1] > 1:
+            job = _ranks.job()
         options = _native.Options(
             ctypes.sizeof(_native.Options),
             os.fsencode(self._runtime_dir),
             None if job is None else str(job).encode(),
             None if echo is None else _api.encode(echo),
-            *_place(rank, world_size, stream["mode"] == "eval"),
+            *place,
             _native.DIRECT if direct else 0,
+            int(min(max(reconnect, 0) * 1000, 2**32 - 1)),
         )
         handle = ctypes.c_void_p()
         _native.check(_native.attach(self.name.encode(), options, handle))
         self._handle = handle
 
-        info = _native.info(handle)[0]
+        info = self._info = _native.info(handle)[0]
         self.job: str = info.job.decode(errors="replace")
         self.rank: int = info.rank
         self.world_size: int = info.world_size
@@ -89,8 +94,18 @@ class Loader:
         self.samples: int = info.samples
         self._epoch_steps: int = info.epoch_steps
         self._evaluation = bool(info.evaluation)
-        self._most_held: int = max(info.slots - _FREE_SLOTS, _ALWAYS_HELD)
         self._fields = {name.decode(): name for name in info.field_names[: info.field_count]}
+
+    def _find_daemon(self, runtime_dir: str | os.PathLike[str] | None) -> str:
+        try:
+            found = _native.find_daemon(runtime_dir)
+        except Error:
+            if not self._may_start:
+                raise
+            return daemon.start_own()
+        # Only the user's own daemon is ours to start again.
+        self._may_start = self._may_start and os.path.exists(os.path.join(found, "log"))
+        return found
 
     def _find_or_create(self, name: str | None, settings: dict[str, Any]) -> dict[str, Any]:
         if name and not settings:
@@ -117,26 +132,56 @@ class Loader:
     def __len__(self) -> int:
         return self._epoch_steps
 
-    def __next__(self) -> Batch:
+    def _take(
+        self, cancelled: threading.Event | None = None, timing: tuple[int, int] | None = None
+    ) -> tuple[Lease, bool] | None:
+        """Returns a batch, and whether slots are so few that it should be copied."""
         lease = Lease()
-        result = -errno.EINTR
-        while result in (-errno.EINTR, -errno.ETIMEDOUT):
+        while not (cancelled and cancelled.is_set()):
             with self._lock:
                 handle = self._open_handle()
+                if timing:
+                    _native.report_step(handle, *timing)
                 result = _native.next_batch(handle, _WAIT_MS, lease.handle)
-                held = _native.held(handle)
-        _native.check(result)
-        batch = wrap(lease, self._fields, held > self._most_held)
+                if result not in (-errno.EINTR, -errno.ETIMEDOUT):
+                    _native.check(result)
+                    most = max(self._info.slots - _FREE_SLOTS, _ALWAYS_HELD)
+                    return lease, _native.held(handle) > most
+                connected = _native.connected(handle)
+            if not connected and self._may_start:
+                self._find_daemon(None)
+        return None
+
+    @staticmethod
+    def _warn_of(batch: Batch) -> None:
         for bad in batch.bad:
-            warnings.warn(bad.message, BadSampleWarning, stacklevel=2)
+            warnings.warn(bad.message, BadSampleWarning, stacklevel=3)
+
+    def __next__(self) -> Batch:
+        taken = self._take()
+        assert taken is not None
+        batch = wrap(taken[0], self._fields, taken[1])
+        self._warn_of(batch)
         return batch
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Any]:
         """Training goes on to the next epoch boundary. An evaluation starts over."""
-        left = -self.step % len(self)
-        if self._evaluation:
-            self._seek(self.step + left)
-        return (next(self) for _ in range(left if left and not self._evaluation else len(self)))
+        if self._evaluation and self.step % len(self):
+            self._seek(self.step + -self.step % len(self))
+        yield next(self)
+        while self.step % len(self):
+            yield next(self)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain JSON values. It counts the batches that were handed out, and needs no daemon."""
+        with self._lock:
+            state: dict[str, Any] = json.loads(_native.save_state(self._open_handle()))
+        return {**state, "step": self.step}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Goes on where the state was saved, with its retunes. A refused state changes nothing."""
+        with self._lock:
+            _native.check(_native.load_state(self._open_handle(), _api.encode(state)))
 
     def set_epoch(self, epoch: int) -> None:
         """Goes to the start of an epoch, unless the next batch is already inside it."""
@@ -154,6 +199,18 @@ class Loader:
         body = {"factor": factor, **changes, "job": self.job}
         reply = _api.request(self._runtime_dir, "POST", _api.stream_path(self.name, "/echo"), body)
         return int(reply["jobs"][0]["step"])
+
+    def retune_all(self, factor: float | str | None = None, **changes: Any) -> int:
+        """Retunes the job on all its machines at one step. Every rank must call it."""
+        distributed, steps = _ranks.distributed(), [self.step]
+        if distributed:
+            steps *= distributed.get_world_size()
+            distributed.all_gather_object(steps, self.step)
+        try:
+            return self.retune(factor, **{"step": max(steps) + _RETUNE_LEAD, **changes})
+        finally:
+            if distributed:
+                distributed.all_gather_object(steps, self.step)  # no rank runs ahead meanwhile
 
     def retunes(self) -> list[dict[str, Any]]:
         """This job's retunes so far, each with its step, its settings and its reason."""

@@ -1,0 +1,28 @@
+/* Trainers' saved states. Each trainer has a file to which the daemon appends its job's retunes, so
+ * it can save its state, or attach again, with no daemon there. docs/resume.md has the format. */
+#pragma once
+#include "daemon/job.h"
+
+/* A state that has been checked against the stream and the trainer who brought it. */
+struct saved_state {
+    uint64_t lineage;
+    uint64_t step;
+    struct order order; /* at the world size of the time */
+    struct retune_log log;
+    json_t *journal;
+};
+
+/* Call saved_state_free afterwards, whatever the result. */
+int state_parse(const char *text, const struct stream *stream, const struct order *order,
+                struct saved_state *state, struct error *err);
+void saved_state_free(struct saved_state *state);
+/* Gives a new job the state's log and origin. At another world size this replays the old plan. */
+int state_restore(struct saved_state *state, struct job *job, struct error *err);
+/* The step at which the trainer goes on, in a job of the state's lineage. */
+uint64_t state_step(const struct saved_state *state, const struct job *job);
+
+int state_begin_journal(struct job *job, const struct echo_settings *initial, struct error *err);
+void state_record_retune(struct job *job, const struct retune *retune);
+/* These return a descriptor for the trainer. */
+int state_open_journal(const struct job *job, struct error *err);
+int state_open_definition(const struct stream *stream, struct error *err);
