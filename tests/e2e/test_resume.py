@@ -27,14 +27,14 @@ from harness import (
 @pytest.mark.parametrize("schedule", ["spaced", "shuffle"])
 @pytest.mark.parametrize("point", POINTS)
 def test_a_state_resumes_on_another_daemon_with_its_retunes(train, point, schedule):
-    with Daemon() as daemon:
-        with daemon.loader(**train, echo={"factor": 2.5, "at": point}) as loader:
-            take(loader, 30)
-            loader.retune(factor=3.3, schedule=schedule, buffer=40)
-            take(loader, 25)
-            loader.retune(factor=1.5, step=80)
-            state = json.loads(json.dumps(loader.state_dict()))
-            wanted = digests(loader, 60)
+    echo = {"factor": 2.5, "at": point}
+    with Daemon() as daemon, daemon.loader(**train, echo=echo) as loader:
+        take(loader, 30)
+        loader.retune(factor=3.3, schedule=schedule, buffer=40)
+        take(loader, 25)
+        loader.retune(factor=1.5, step=80)
+        state = json.loads(json.dumps(loader.state_dict()))
+        wanted = digests(loader, 60)
     assert state["step"] == 55
     with Daemon("--threads", 1) as daemon, daemon.loader(**train) as loader:
         take(loader, 3)
