@@ -5,7 +5,10 @@ AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) -I$(srcdir)/client $(DEPS_CFLAGS) $(CUDA
 # Fused multiply-adds would make resizing weights depend on the CPU.
 AM_CFLAGS = -std=c11 -pthread -ffp-contract=off $(WARNING_CFLAGS) $(SANITIZER_CFLAGS)
 
-bin_PROGRAMS = echod
+bin_PROGRAMS = echod echoctl
+echoctl_SOURCES = \
+	ctl/command.c ctl/command.h ctl/crew.h ctl/inspect.c ctl/main.c ctl/output.c ctl/output.h \
+	ctl/pack.c ctl/pack_sample.c ctl/pack_sample.h
 echod_SOURCES = daemon/main.c
 echod_LDADD = $(CORE_LIBS)
 
@@ -13,35 +16,52 @@ echod_LDADD = $(CORE_LIBS)
 noinst_LIBRARIES = libcore.a
 CORE_LIBS = libcore.a $(DEPS_LIBS) -lm
 libcore_a_SOURCES = \
-	base/array.c base/array.h base/cpu.c base/cpu.h base/error.c base/error.h base/list.h \
-	base/log.c base/log.h base/mailbox.c base/mailbox.h base/map.c base/map.h base/pixels.h \
-	base/random.h base/shared_memory.c base/shared_memory.h base/stream_config.c \
+	base/array.c base/array.h base/bytes.h base/cpu.c base/cpu.h base/crc32c.c base/crc32c.h \
+	base/error.c base/error.h base/file.c base/file.h base/list.h base/location.c \
+	base/location.h base/log.c base/log.h base/mailbox.c base/mailbox.h base/map.c base/map.h \
+	base/pixels.h base/random.h base/shared_memory.c base/shared_memory.h base/stream_config.c \
 	base/stream_config.h base/text.c base/text.h base/util.h \
-	io/folder.c io/folder.h io/pattern.c io/pattern.h io/reader.c io/reader.h \
-	io/reader_backend.h io/reader_pread.c io/reader_uring.c io/sample.c io/sample.h io/shards.c \
-	io/shards.h io/source.c io/source.h io/tar.c io/tar.h \
-	io/codec/image.c io/codec/image.h io/codec/jpeg.c io/codec/jpeg.h \
+	io/access.c io/access.h io/convert.c io/convert.h io/fields.c io/fields.h io/index.c \
+	io/index.h io/index_file.c io/index_scan.c io/listing.c io/pattern.c io/pattern.h \
+	io/reader.c io/reader.h io/reader_backend.h io/reader_pread.c io/reader_uring.c io/sample.c \
+	io/sample.h io/source.c io/source.h io/value.c io/value.h io/walk.c io/walk.h \
+	io/codec/exif.c io/codec/exif.h io/codec/image.c io/codec/image.h io/codec/jpeg.c \
+	io/codec/jpeg.h io/codec/jpeg_write.c io/codec/jpeg_write.h io/codec/png.c io/codec/png.h \
+	io/codec/webp.c io/codec/webp.h \
+	io/format/coco.c io/format/coco.h io/format/example.c io/format/example.h io/format/folder.c \
+	io/format/folder.h io/format/json_scan.c io/format/json_scan.h io/format/members.c \
+	io/format/npy.c io/format/npy.h io/format/pack_note.c io/format/pack_note.h io/format/tar.c \
+	io/format/tar.h io/format/tfrecord.c io/format/tfrecord.h io/format/tokens.c \
+	io/format/tokens.h io/format/webdataset.c io/format/webdataset.h \
+	io/stream/command.c io/stream/inflate.c io/stream/input.c io/stream/input.h \
+	io/stream/interleave.c io/stream/interleave.h io/stream/remote.c io/stream/s3.c \
+	io/stream/s3.h io/stream/sequence.c io/stream/sequence.h io/stream/splitter.c \
+	io/stream/splitter.h io/stream/tap.c io/stream/tap.h io/stream/window.c io/stream/window.h \
 	echo/store.c echo/store.h \
 	echo/plan/advice.c echo/plan/advice.h echo/plan/meter.c echo/plan/meter.h echo/plan/order.c \
 	echo/plan/order.h echo/plan/payout.c echo/plan/plan.c echo/plan/plan.h echo/plan/retunes.c \
 	echo/plan/retunes.h echo/plan/schedule.c echo/plan/schedule.h echo/plan/schedule_state.h \
 	echo/plan/shuffle.c echo/plan/spaced.c echo/plan/supply.c echo/plan/supply.h \
 	echo/plan/tuner.c echo/plan/tuner.h \
-	echo/augment/augment.c echo/augment/augment.h echo/augment/recipe.c echo/augment/recipe.h \
-	echo/augment/resize.c echo/augment/resize.h echo/augment/resize_kernels.h \
-	echo/augment/resize_scalar.c \
+	echo/augment/augment.c echo/augment/augment.h echo/augment/boxes.c echo/augment/boxes.h \
+	echo/augment/colour.c echo/augment/convolve.c echo/augment/draw_effects.c \
+	echo/augment/draw_effects.h echo/augment/effect.h echo/augment/recipe.c \
+	echo/augment/recipe.h echo/augment/repaint.c echo/augment/resize.c echo/augment/resize.h \
+	echo/augment/resize_kernels.h echo/augment/resize_scalar.c \
 	api/augment_settings.c api/augment_settings.h api/backend.h api/echo_settings.c \
-	api/echo_settings.h api/http.c api/http.h api/json_text.c api/json_text.h api/routes.c \
-	api/routes.h api/setting.c api/setting.h api/stream_settings.c api/stream_settings.h \
+	api/echo_settings.h api/field_settings.c api/field_settings.h api/http.c api/http.h \
+	api/json_text.c api/json_text.h api/routes.c api/routes.h api/setting.c api/setting.h \
+	api/stream_settings.c api/stream_settings.h \
 	daemon/bad_samples.c daemon/bad_samples.h daemon/batch.c daemon/batch.h daemon/budget.c \
 	daemon/budget.h daemon/connection.c daemon/connection.h daemon/daemon.c daemon/daemon.h \
 	daemon/feed.c daemon/feed.h daemon/fetch.c daemon/fetch.h daemon/item.c daemon/item.h \
 	daemon/job.c daemon/job.h daemon/kept.c daemon/kept.h daemon/loop.c daemon/loop.h \
-	daemon/machine.c daemon/machine.h daemon/measure.c daemon/measure.h daemon/options.c \
-	daemon/options.h daemon/pipeline.c daemon/pipeline.h daemon/render.c daemon/render.h \
-	daemon/report.c daemon/report.h daemon/service.c daemon/service.h daemon/sockets.c \
-	daemon/sockets.h daemon/state.c daemon/state.h daemon/stream.c daemon/stream.h daemon/totals.h daemon/workers.c \
-	daemon/workers.h
+	daemon/machine.c daemon/machine.h daemon/measure.c daemon/measure.h daemon/mixing.c \
+	daemon/mixing.h daemon/options.c daemon/options.h daemon/pipeline.c daemon/pipeline.h \
+	daemon/probe.c daemon/render.c daemon/render.h daemon/render_values.c daemon/report.c \
+	daemon/report.h daemon/service.c daemon/service.h daemon/sockets.c daemon/sockets.h \
+	daemon/spool.c daemon/spool.h daemon/state.c daemon/state.h daemon/stream.c daemon/stream.h \
+	daemon/totals.h daemon/turn.h daemon/workers.c daemon/workers.h
 if X86_64
 libcore_a_SOURCES += echo/augment/resize_avx2.c echo/augment/resize_avx512.c
 endif

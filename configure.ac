@@ -16,9 +16,11 @@ AC_SYS_LARGEFILE
 AS_CASE([$host_os], [linux*], [], [AC_MSG_ERROR([echod needs Linux])])
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
 
-PKG_CHECK_MODULES([DEPS], [liburing >= 2.1 libjpeg >= 2.1 libmicrohttpd >= 0.9.71 jansson >= 2.14], [],
+PKG_CHECK_MODULES([DEPS], [liburing >= 2.1 libjpeg >= 2.1 libmicrohttpd >= 0.9.71 jansson >= 2.14
+    libcurl >= 7.75 libpng libwebp libwebpdemux libzstd >= 1.4 zlib], [],
     [AC_MSG_ERROR([$DEPS_PKG_ERRORS
-echod needs liburing, libjpeg-turbo, libmicrohttpd and jansson, with their headers.
+echod needs liburing, libjpeg-turbo, libmicrohttpd, jansson, libcurl, libpng, libwebp, zstd and
+zlib, with their headers.
 ./bootstrap build installs them, or lists the packages.])])
 
 WARNING_CFLAGS="-Wall -Wextra -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes -Wmissing-prototypes"

@@ -32,11 +32,11 @@ def build_native() -> None:
                 subprocess.run(command, cwd=tree, check=True)
             except (OSError, subprocess.CalledProcessError) as cause:
                 raise ExecError(
-                    f"{command[0]} failed ({cause}). echod needs a C compiler, Autotools and four "
+                    f"{command[0]} failed ({cause}). echod needs a C compiler, Autotools and some "
                     "libraries: `./bootstrap build` installs them, or lists the packages."
                 ) from None
         STAGED.mkdir(parents=True, exist_ok=True)
-        for built in (tree / "echod", *tree.glob(".libs/libechod*.so")):
+        for built in (tree / "echod", tree / "echoctl", *tree.glob(".libs/libechod*.so")):
             shutil.copy(built, STAGED)
 
 
@@ -75,6 +75,6 @@ setup(
         "build_py": BuildWithNative,
         "install": InstallToPlatform,
     },
-    data_files=[("bin", [str(STAGED / "echod")])],
+    data_files=[("bin", [str(STAGED / "echod"), str(STAGED / "echoctl")])],
     options={"build": {"build_base": "build/python"}},
 )

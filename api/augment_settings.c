@@ -2,15 +2,29 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 static const char *const op_names[] = {
-    "random_resized_crop", "resize", "center_crop", "random_crop", "flip", NULL,
+    "random_resized_crop",
+    "resize",
+    "center_crop",
+    "random_crop",
+    "flip",
+    "color_jitter",
+    "grayscale",
+    "gaussian_blur",
+    "solarize",
+    "rand_augment",
+    "iou_crop",
+    "random_erasing",
+    NULL,
 };
 static const char *const interpolation_names[] = { "bilinear", "bicubic", NULL };
+static const char *const warping_names[] = { "bilinear", "bicubic", "nearest", NULL };
 static const char *const padding_mode_names[] = { "constant", "edge", "reflect", "symmetric",
                                                   NULL };
 
-static const char *const preset_names[] = { "imagenet", "cifar", NULL };
+static const char *const preset_names[] = { "imagenet", "cifar", "ssd", NULL };
 static const char *const preset_ops[][2] = {
     { [MODE_TRAIN] = "[{\"op\": \"random_resized_crop\", \"size\": 224}, {\"op\": \"flip\"}]",
       [MODE_EVAL] =
@@ -18,6 +32,10 @@ static const char *const preset_ops[][2] = {
     { [MODE_TRAIN] =
           "[{\"op\": \"random_crop\", \"size\": 32, \"padding\": 4}, {\"op\": \"flip\"}]",
       [MODE_EVAL] = "[]" },
+    { [MODE_TRAIN] = "[\"iou_crop\", {\"op\": \"resize\", \"size\": [300, 300]}, \"flip\", "
+                     "{\"op\": \"color_jitter\", \"brightness\": 0.125, \"contrast\": 0.5, "
+                     "\"saturation\": 0.5, \"hue\": 0.05}]",
+      [MODE_EVAL] = "[{\"op\": \"resize\", \"size\": [300, 300]}]" },
 };
 
 /* Parses one number, or a list of 1 to `most` numbers. Returns how many. */
@@ -107,6 +125,66 @@ static json_t *show_range(const struct setting *setting, const void *in)
                      setting_real.show(setting, &range[1]));
 }
 
+/* One number is a distance from the neutral amount, which is 0 for hue and else 1. */
+static int parse_jitter(const struct setting *setting, json_t *value, void *out, const char *path,
+                        struct error *err)
+{
+    double *range = out, distance, neutral = setting->min < 0 ? 0 : 1;
+    if (json_is_array(value))
+        return parse_range(setting, value, out, path, err);
+    TRY(setting_real.parse(&(struct setting){ .max = setting->max - neutral }, value, &distance,
+                           path, err));
+    range[0] = setting_round(MAX(neutral - distance, setting->min));
+    range[1] = setting_round(neutral + distance);
+    return 0;
+}
+
+static int parse_sigma(const struct setting *setting, json_t *value, void *out, const char *path,
+                       struct error *err)
+{
+    json_auto_t *pair = json_is_array(value) ? json_incref(value) : json_pack("[OO]", value, value);
+    return parse_range(setting, pair, out, path, err);
+}
+
+static int parse_options(const struct setting *setting, json_t *value, void *out, const char *path,
+                         struct error *err)
+{
+    struct op_options *options = out;
+    if (!json_array_size(value) || json_array_size(value) > MAX_IOU_OPTIONS)
+        return setting_refuse(path, value, err, "a list of 1 to %d overlaps", MAX_IOU_OPTIONS);
+    for (; options->count < json_array_size(value); options->count++)
+        TRY(setting_real.parse(setting, json_array_get(value, options->count),
+                               &options->values[options->count], path, err));
+    return 0;
+}
+
+static json_t *show_options(const struct setting *setting, const void *in)
+{
+    const struct op_options *options = in;
+    json_t *list = json_array();
+    for (unsigned i = 0; i < options->count; i++)
+        json_array_append_new(list, setting_real.show(setting, &options->values[i]));
+    return list;
+}
+
+static int parse_paint(const struct setting *setting, json_t *value, void *out, const char *path,
+                       struct error *err)
+{
+    struct op_value *paint = out;
+    paint->random = json_is_string(value) && !strcasecmp(json_string_value(value), "random");
+    return paint->random ? 0 : parse_colour(setting, value, paint->colour, path, err);
+}
+
+static json_t *show_paint(const struct setting *setting, const void *in)
+{
+    const struct op_value *paint = in;
+    return paint->random ? json_string("random") : show_colour(setting, paint->colour);
+}
+
+static const struct setting_type jitter = { parse_jitter, show_range };
+static const struct setting_type sigma = { parse_sigma, show_range };
+static const struct setting_type options = { parse_options, show_options };
+static const struct setting_type paint = { parse_paint, show_paint };
 static const struct setting_type sides = { parse_sides, show_sides };
 static const struct setting_type padding = { parse_padding, show_padding };
 static const struct setting_type colour = { parse_colour, show_colour };
@@ -116,6 +194,7 @@ static const struct setting_type range = { parse_range, show_range };
 #define AT(member) #member, offsetof(struct op, member)
 #define KIND { "op", offsetof(struct op, kind), &setting_choice, .choices = op_names, .flags = REQUIRED }
 #define SIZE { AT(size), &sides, NULL, 1, MAX_SIDE, .flags = REQUIRED }
+#define CHANCE(fallback) { AT(p), &setting_real, fallback, 0, .max = 1 }
 #define FILTER \
     { AT(interpolation), &setting_choice, "\"bilinear\"", .choices = interpolation_names }, \
     { AT(antialias), &setting_boolean, .fallback = "true" }
@@ -138,7 +217,45 @@ static const struct setting *const op_tables[] = {
         { AT(fill), &colour, "0", 0, .max = 255 },
         { AT(padding_mode), &setting_choice, "\"constant\"", .choices = padding_mode_names },
         { 0 } },
-    [OP_FLIP] = (const struct setting[]){ KIND, { AT(p), &setting_real, "0.5", 0, .max = 1 }, { 0 } },
+    [OP_FLIP] = (const struct setting[]){ KIND, CHANCE("0.5"), { 0 } },
+    [OP_COLOR_JITTER] = (const struct setting[]){
+        KIND,
+        { AT(brightness), &jitter, "0", 0, .max = 100 },
+        { AT(contrast), &jitter, "0", 0, .max = 100 },
+        { AT(saturation), &jitter, "0", 0, .max = 100 },
+        { AT(hue), &jitter, "0", -0.5, .max = 0.5 },
+        CHANCE("1"), { 0 } },
+    [OP_GRAYSCALE] = (const struct setting[]){ KIND, CHANCE("0.1"), { 0 } },
+    [OP_GAUSSIAN_BLUR] = (const struct setting[]){
+        KIND,
+        { AT(kernel_size), &sides, NULL, 1, MAX_KERNEL, .flags = REQUIRED },
+        { AT(sigma), &sigma, "[0.1, 2]", 0.001, .max = 1000 },
+        CHANCE("1"), { 0 } },
+    [OP_SOLARIZE] = (const struct setting[]){
+        KIND, { AT(threshold), &setting_real, NULL, 0, 256, .flags = REQUIRED }, CHANCE("0.5"), { 0 } },
+    [OP_RAND_AUGMENT] = (const struct setting[]){
+        KIND,
+        { AT(num_ops), &setting_count, "2", 0, .max = MAX_RAND_OPS },
+        { AT(magnitude), &setting_count, "9", 0, .max = 999 },
+        { AT(num_magnitude_bins), &setting_count, "31", 2, .max = 1000 },
+        { AT(interpolation), &setting_choice, "\"nearest\"", .choices = warping_names },
+        { AT(fill), &colour, "0", 0, .max = 255 },
+        CHANCE("1"), { 0 } },
+    [OP_IOU_CROP] = (const struct setting[]){
+        KIND,
+        { "min_scale", offsetof(struct op, scale[0]), &setting_real, "0.3", 0, .max = 1 },
+        { "max_scale", offsetof(struct op, scale[1]), &setting_real, "1", 0, .max = 1 },
+        { "min_aspect_ratio", offsetof(struct op, ratio[0]), &setting_real, "0.5", 0, .max = 1000 },
+        { "max_aspect_ratio", offsetof(struct op, ratio[1]), &setting_real, "2", 0, .max = 1000 },
+        { AT(sampler_options), &options, "[0, 0.1, 0.3, 0.5, 0.7, 0.9, 1]", 0, .max = 1 },
+        { AT(trials), &setting_count, "40", 1, .max = 1000 },
+        { 0 } },
+    [OP_RANDOM_ERASING] = (const struct setting[]){
+        KIND, CHANCE("0.5"),
+        { AT(scale), &range, "[0.02, 0.33]", 0, .max = 1 },
+        { AT(ratio), &range, "[0.3, 3.3]", 0.001, .max = 1000 },
+        { AT(value), &paint, "[124, 116, 104]", 0, .max = 255 },
+        { 0 } },
 };
 /* clang-format on */
 
@@ -152,6 +269,15 @@ static int check_op(struct op *op, const char *path, struct error *err)
         return fail(err, EINVAL, "%s.max_size: goes with a single size, and must exceed it", path);
     if (op->kind != OP_RESIZE && !op->size[1])
         op->size[1] = op->size[0];
+    if (!op->kernel_size[1])
+        op->kernel_size[1] = op->kernel_size[0];
+    if (op->kind == OP_GAUSSIAN_BLUR && !(op->kernel_size[0] & op->kernel_size[1] & 1))
+        return fail(err, EINVAL, "%s.kernel_size: want odd numbers", path);
+    if (op->kind == OP_RAND_AUGMENT && op->magnitude >= op->num_magnitude_bins)
+        return fail(err, EINVAL, "%s.magnitude: want less than num_magnitude_bins, which is %u",
+                    path, op->num_magnitude_bins);
+    if (op->scale[0] > op->scale[1] || op->ratio[0] > op->ratio[1])
+        return fail(err, EINVAL, "%s: a minimum is above its maximum", path);
     return 0;
 }
 
@@ -180,6 +306,11 @@ static int parse_ops(json_t *value, struct op_list *list, const char *path, stru
         snprintf(op_path, sizeof op_path, "%.200s[%u]", path, list->count);
         TRY(parse_op(json_array_get(value, list->count), &list->ops[list->count], op_path, err));
     }
+    for (unsigned i = list->count; i-- && !list->ops[i].size[1];)
+        if (list->ops[i].kind == OP_IOU_CROP)
+            return fail(err, EINVAL,
+                        "%s[%u]: iou_crop gives any size; follow it with resize to [height, width]",
+                        path, i);
     return 0;
 }
 

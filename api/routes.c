@@ -31,6 +31,7 @@ static const struct failure {
     const char *name;
 } failures[] = {
     { EINVAL, MHD_HTTP_BAD_REQUEST, "invalid" },
+    { EPERM, MHD_HTTP_FORBIDDEN, "forbidden" },
     { ENOENT, MHD_HTTP_NOT_FOUND, "not_found" },
     { EOPNOTSUPP, MHD_HTTP_METHOD_NOT_ALLOWED, "method_not_allowed" },
     { EBUSY, MHD_HTTP_CONFLICT, "conflict" },

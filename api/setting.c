@@ -211,6 +211,13 @@ static json_t *show_count(const struct setting *setting, const void *in)
     return json_integer(*(const uint32_t *)in);
 }
 
+double setting_round(double number)
+{
+    char digits[32];
+    snprintf(digits, sizeof digits, "%.*g", REAL_DIGITS, number);
+    return strtod(digits, NULL);
+}
+
 static int parse_real(const struct setting *setting, json_t *value, void *out, const char *path,
                       struct error *err)
 {
@@ -218,9 +225,7 @@ static int parse_real(const struct setting *setting, json_t *value, void *out, c
     if (!setting_to_number(value, number) || *number < setting->min || *number > setting->max)
         return setting_refuse(path, value, err, "a number from %g to %g", setting->min,
                               setting->max);
-    char digits[32];
-    snprintf(digits, sizeof digits, "%.*g", REAL_DIGITS, *number);
-    *number = strtod(digits, NULL);
+    *number = setting_round(*number);
     return 0;
 }
 
@@ -297,7 +302,7 @@ static int parse_text(const struct setting *setting, json_t *value, void *out, c
 static json_t *show_text(const struct setting *setting, const void *in)
 {
     (void)setting;
-    return json_text_string(in);
+    return *(const char *)in ? json_text_string(in) : json_null();
 }
 
 const struct setting_type setting_count = { parse_count, show_count };

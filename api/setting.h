@@ -52,6 +52,8 @@ json_t *settings_show(const struct setting *table, const void *base, unsigned wi
 void setting_path(char *out, const char *parent, const char *key);
 /* Takes a number, or a string that spells one. */
 bool setting_to_number(const json_t *value, double *number);
+/* Rounds to REAL_DIGITS. */
+double setting_round(double number);
 /* Refuses a value, saying what was wanted. */
 int setting_refuse(const char *path, const json_t *value, struct error *err, const char *wanted,
                    ...) PRINTF_LIKE(4);

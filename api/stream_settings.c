@@ -1,105 +1,24 @@
 #include "api/stream_settings.h"
 
 #include <string.h>
+#include <strings.h>
 
 #include "api/augment_settings.h"
 #include "api/echo_settings.h"
+#include "api/field_settings.h"
 #include "api/json_text.h"
+#include "base/location.h"
 #include "base/text.h"
 
-enum { DEFAULT_BUFFER_BATCHES = 32, MAX_BATCH_SIZE = 65536 };
+enum {
+    DEFAULT_BUFFER_BATCHES = 32,
+    MAX_BATCH_SIZE = 65536,
+    MAX_SHUFFLE_BUFFER = 1 << 24,
+    MAX_SEQUENCE = 1 << 24
+};
 
-static const char *const kind_names[] = { "image", "int", "float", "text", "bytes", NULL };
-static const char *const order_names[] = { "global", NULL };
 static const char *const error_policy_names[] = { "skip", "fail", NULL };
-
-/* clang-format off */
-#define FIELD(member) offsetof(struct field_config, member)
-#define COMMON_ROWS \
-    { "from", FIELD(from), &setting_text, .max = NAME_BYTES - 1 }, \
-    { "as", FIELD(kind), &setting_choice, .choices = kind_names, .flags = REQUIRED }
-
-static const struct setting plain_field_table[] = { COMMON_ROWS, { 0 } };
-static const struct setting int_field_table[] = {
-    COMMON_ROWS,
-    { "offset", FIELD(offset), &setting_integer, "0", -1e15, .max = 1e15 },
-    { 0 },
-};
-static const struct setting image_field_table[] = {
-    COMMON_ROWS,
-    { "channels", FIELD(channels), &setting_count, "3", 1, .max = 3 },
-    { "augment", FIELD(augment), .type = &setting_augment },
-    { 0 },
-};
-/* clang-format on */
-
-static const struct setting *field_table(enum field_kind kind)
-{
-    if (kind == FIELD_IMAGE)
-        return image_field_table;
-    return kind == FIELD_INT ? int_field_table : plain_field_table;
-}
-
-static int parse_field(json_t *object, struct field_config *field, const char *path,
-                       struct error *err)
-{
-    static const char *const usual_sources[] = { IMAGE_EXTENSIONS, "cls", NULL, "txt", NULL };
-    const struct setting *as = &plain_field_table[1];
-    char kind_path[PATH_BYTES];
-    setting_path(kind_path, path, as->name);
-    json_t *kind = json_object_get(object, as->name);
-    if (!kind)
-        return setting_refuse(path, object, err,
-                              "an object such as {\"from\": \"cls\", \"as\": \"int\"}");
-    TRY(setting_choice.parse(as, kind, &field->kind, kind_path, err));
-    TRY(settings_parse(field_table(field->kind), object, field, path, err));
-
-    const char *usual = usual_sources[field->kind];
-    if (!*field->from && !usual)
-        return fail(err, EINVAL, "%s.from: this setting is required", path);
-    if (!*field->from)
-        memcpy(field->from, usual, strlen(usual) + 1);
-    if (field->channels == 2)
-        return fail(err, EINVAL, "%s.channels: want 1 or 3, got 2", path);
-    return 0;
-}
-
-static int parse_fields(const struct setting *setting, json_t *value, void *out, const char *path,
-                        struct error *err)
-{
-    (void)setting;
-    struct stream_config *config = out;
-    if (!json_object_size(value) || json_object_size(value) > MAX_FIELDS)
-        return setting_refuse(path, value, err, "an object with 1 to %d fields", MAX_FIELDS);
-    const char *name;
-    json_t *object;
-    json_object_foreach (value, name, object) {
-        struct field_config *field = &config->fields[config->field_count++];
-        char field_path[PATH_BYTES];
-        if (!*name || strlen(name) >= sizeof field->name)
-            return fail(err, EINVAL, "%s: a name takes 1 to %d bytes", path, NAME_BYTES - 1);
-        memcpy(field->name, name, strlen(name) + 1);
-        setting_path(field_path, path, name);
-        TRY(parse_field(object, field, field_path, err));
-    }
-    return 0;
-}
-
-json_t *field_settings_show(const struct field_config *field)
-{
-    return settings_show(field_table(field->kind), field, 0);
-}
-
-static json_t *show_fields(const struct setting *setting, const void *in)
-{
-    (void)setting;
-    const struct stream_config *config = in;
-    json_t *fields = config->field_count ? json_object() : json_null();
-    for (unsigned i = 0; i < config->field_count; i++)
-        json_object_set_new(fields, config->fields[i].name,
-                            field_settings_show(&config->fields[i]));
-    return fields;
-}
+static const char *const token_type_names[] = { "auto", "uint16", "uint32", NULL };
 
 static int parse_classes(const struct setting *setting, json_t *value, void *out, const char *path,
                          struct error *err)
@@ -129,27 +48,87 @@ static json_t *show_strings(const struct setting *setting, const void *in)
     return list;
 }
 
+/* Finds the next "::" that isn't part of an IPv6 address. */
+static const char *part_end(const char *text)
+{
+    const char *address = location_is_url(text) ? strstr(text, "://[") : NULL;
+    const char *from =
+        address && address == strchr(text, ':') ? address + strcspn(address, "]") : text;
+    const char *end = strstr(from, "::");
+    return end ? end : text + strlen(text);
+}
+
+static int check_scheme(const char *location, const char *path, struct error *err)
+{
+    static const char *const schemes[] = { "http://", "https://", "s3://" };
+    bool known = !location_is_url(location);
+    for (size_t i = 0; i < COUNT_OF(schemes); i++)
+        known |= !strncasecmp(location, schemes[i], strlen(schemes[i]));
+    if (!known)
+        return fail(err, EINVAL,
+                    "%s: echod reads files, http, https and s3, not %.*s; use a command, as in "
+                    "\"pipe:gsutil cat URL\"",
+                    path, (int)strcspn(location, ":"), location);
+    if (!location_is_local(location) && strstr(location, HIDDEN))
+        return fail(err, EINVAL, "%s: put the real text in the place of " HIDDEN, path);
+    if (location_is_url(location) && memchr(location, '*', strcspn(location, "?")))
+        return fail(err, EINVAL,
+                    "%s: a server can't be asked to match '*'; use a range, such as {0000..0146}",
+                    path);
+    return 0;
+}
+
 /* Splits at "::", as WebDataset does. */
 static int add_sources(const char *text, struct strings *sources, const char *path,
                        struct error *err)
 {
     static const char file_scheme[] = "file://";
     for (const char *end; text; text = *end ? end + 2 : NULL) {
-        end = strstr(text, "::");
-        end = end ? end : text + strlen(text);
-        if (!strncmp(text, file_scheme, strlen(file_scheme)))
+        end = part_end(text);
+        if (text_begins(text, file_scheme))
             text += strlen(file_scheme);
-        const char *colon = text + strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789");
         if (text >= end)
             return fail(err, EINVAL, "%s: one of its paths is empty", path);
-        if (!strncmp(colon, "://", 3) || !strncmp(text, "pipe:", 5))
-            return fail(err, EINVAL,
-                        "%s: echod reads local files, not %.*s; copy or mount the data", path,
-                        (int)(colon - text) + 1, text);
         if (!strings_take(sources, strndup(text, (size_t)(end - text))))
+            return fail_memory(err);
+        TRY(check_scheme(sources->items[sources->count - 1], path, err));
+    }
+    return 0;
+}
+
+/* Messages leave the values out, as they are often credentials. */
+static int parse_headers(const struct setting *setting, json_t *object, void *out, const char *path,
+                         struct error *err)
+{
+    (void)setting;
+    const char *name;
+    json_t *value;
+    if (!json_is_object(object))
+        return fail(err, EINVAL, "%s: want an object such as {\"Authorization\": \"Bearer ...\"}",
+                    path);
+    json_object_foreach (object, name, value) {
+        const char *text = json_string_value(value);
+        if (!*name || strpbrk(name, ": \t\r\n"))
+            return fail(err, EINVAL, "%s: a header's name has no spaces or colons", path);
+        if (!text || strpbrk(text, "\r\n") || !strcmp(text, HIDDEN))
+            return fail(err, EINVAL, "%s.%s: want its real value, as one line of text", path, name);
+        if (!strings_take(out, text_format("%s: %s", name, text)))
             return fail_memory(err);
     }
     return 0;
+}
+
+static json_t *show_headers(const struct setting *setting, const void *in)
+{
+    (void)setting;
+    const struct strings *headers = in;
+    json_t *object = headers->count ? json_object() : json_null();
+    for (size_t i = 0; i < headers->count; i++) {
+        size_t length = strcspn(headers->items[i], ":");
+        json_object_setn_new(object, headers->items[i], length,
+                             json_string(headers->items[i] + length + 2));
+    }
+    return object;
 }
 
 static int parse_source(const struct setting *setting, json_t *value, void *out, const char *path,
@@ -174,7 +153,7 @@ static json_t *show_source(const struct setting *setting, const void *in)
 
 static const struct setting_type source = { parse_source, show_source };
 static const struct setting_type classes = { parse_classes, show_strings };
-static const struct setting_type fields = { parse_fields, show_fields };
+static const struct setting_type headers = { parse_headers, show_headers };
 
 #define AT(member) #member, offsetof(struct stream_config, member)
 static const struct setting stream_table[] = {
@@ -183,11 +162,15 @@ static const struct setting stream_table[] = {
     { AT(mode), &setting_choice, "\"train\"", .choices = stream_mode_names },
     { AT(batch_size), &setting_count, "64", 1, .max = MAX_BATCH_SIZE },
     { AT(seed), &setting_integer, "0", -0x1p63, .max = 0x1p63 },
-    { "fields", 0, .type = &fields },
+    { "fields", 0, .type = &setting_fields },
     { AT(classes), .type = &classes },
     { AT(augment), .type = &setting_augment },
     { AT(epoch_steps), &setting_count, NULL, 1, UINT32_MAX, .flags = ZERO_IS_NULL },
-    { AT(order), &setting_choice, "\"global\"", .choices = order_names },
+    { AT(sequence_length), &setting_count, NULL, 1, MAX_SEQUENCE, .flags = ZERO_IS_NULL },
+    { AT(dtype), &setting_choice, "\"auto\"", .choices = token_type_names },
+    { AT(order), &setting_choice, "\"auto\"", .choices = read_order_names },
+    { AT(shuffle_buffer), &setting_count, "2048", 0, .max = MAX_SHUFFLE_BUFFER },
+    { AT(headers), .type = &headers },
     { AT(on_error), &setting_choice, "\"skip\"", .choices = error_policy_names },
     { AT(read_limit), &setting_size, NULL, 1, .flags = LIVE | ZERO_IS_NULL },
     { AT(echo), &setting_echo, "{}", .flags = LIVE },
@@ -209,7 +192,7 @@ static int anchor_sources(struct strings *sources, const char *base, struct erro
 {
     for (size_t i = 0; i < sources->count; i++) {
         char *path = sources->items[i];
-        if (path[strspn(path, "{")] == '/')
+        if (path[strspn(path, "{")] == '/' || !location_is_local(path))
             continue;
         if (!base || *path == '~')
             return fail(err, EINVAL,
@@ -291,4 +274,21 @@ int live_patch_parse(json_t *object, bool alone, struct live_patch *patch, struc
 json_t *stream_settings_show_fixed(const struct stream_config *config)
 {
     return settings_show(stream_table, config, LIVE);
+}
+
+void stream_settings_hide_secrets(json_t *settings)
+{
+    const char *name;
+    json_t *value, *sources = json_object_get(settings, "source");
+    json_object_foreach (json_object_get(settings, "headers"), name, value)
+        json_object_set_new(json_object_get(settings, "headers"), name, json_string(HIDDEN));
+    for (size_t i = 0; sources && i < MAX(json_array_size(sources), 1); i++) {
+        value = json_is_array(sources) ? json_array_get(sources, i) : sources;
+        AUTO_FREE char *shown =
+            json_is_string(value) ? location_redact(json_string_value(value)) : NULL;
+        if (!shown || json_string_set_nocheck(value, shown) < 0) {
+            json_object_del(settings, "source");
+            return;
+        }
+    }
 }

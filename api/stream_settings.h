@@ -18,4 +18,5 @@ int stream_settings_parse(json_t *object, const char *base, struct stream_config
 int live_patch_parse(json_t *object, bool alone, struct live_patch *patch, struct error *err);
 /* Shows the settings that can't change, in a form that is equal for equal streams. */
 json_t *stream_settings_show_fixed(const struct stream_config *config);
-json_t *field_settings_show(const struct field_config *field);
+/* Replaces the credentials in shown settings. */
+void stream_settings_hide_secrets(json_t *settings);

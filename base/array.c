@@ -71,3 +71,11 @@ void scratch_trim(struct scratch *scratch, size_t keep_bytes)
         *scratch = (struct scratch){ 0 };
     }
 }
+
+bool strings_add_all(struct strings *list, const struct strings *more)
+{
+    for (size_t i = 0; i < more->count; i++)
+        if (!strings_add(list, more->items[i]))
+            return false;
+    return true;
+}

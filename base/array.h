@@ -18,6 +18,7 @@ struct strings {
 /* Takes over `text`. A null `text` counts as a failed allocation. */
 bool strings_take(struct strings *list, char *text);
 bool strings_add(struct strings *list, const char *text);
+bool strings_add_all(struct strings *list, const struct strings *more);
 /* Orders by byte, which for UTF-8 is by code point. */
 void strings_sort(struct strings *list);
 void strings_free(struct strings *list);

@@ -5,6 +5,13 @@
 
 #include "base/text.h"
 
+static const char *program = "echod";
+
+void log_set_program(const char *name)
+{
+    program = name;
+}
+
 void log_line(const char *level, const char *format, ...)
 {
     char raw[1536], line[2048];
@@ -13,5 +20,5 @@ void log_line(const char *level, const char *format, ...)
     vsnprintf(raw, sizeof raw, format, arguments);
     va_end(arguments);
     text_escape(line, sizeof line, raw);
-    fprintf(stderr, "echod: %s%s\n", level, line);
+    fprintf(stderr, "%s: %s%s\n", program, level, line);
 }

@@ -2,6 +2,8 @@
 #pragma once
 #include "base/util.h"
 
+/* Before any thread starts. */
+void log_set_program(const char *name);
 void log_line(const char *level, const char *format, ...) PRINTF_LIKE(2);
 
 #define log_info(...) log_line("", __VA_ARGS__)

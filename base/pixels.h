@@ -30,6 +30,12 @@ static inline size_t region_bytes(struct region region, uint32_t channels)
     return (size_t)region.width * (size_t)region.height * channels;
 }
 
+/* Pillow's grey level of an RGB pixel. */
+static inline uint8_t pixel_luma(const uint8_t *rgb)
+{
+    return (uint8_t)((19595 * rgb[0] + 38470 * rgb[1] + 7471 * rgb[2] + 32768) >> 16);
+}
+
 /* A region of width 0 is empty. */
 static inline struct region region_union(struct region a, struct region b)
 {

@@ -7,7 +7,15 @@
 #define RANDOM_STRIDE UINT64_C(0x9e3779b97f4a7c15)
 
 /* Keeps the sequences of one seed apart. */
-enum random_purpose { RANDOM_ORDER = 1, RANDOM_SUBSTITUTE, RANDOM_SCHEDULE, RANDOM_AUGMENT };
+enum random_purpose {
+    RANDOM_ORDER = 1,
+    RANDOM_SUBSTITUTE,
+    RANDOM_SCHEDULE,
+    RANDOM_AUGMENT,
+    RANDOM_SHARDS,
+    RANDOM_MIXING,
+    RANDOM_TOKENS
+};
 
 /* A bijective bit mixer, with the constants of SplitMix64. */
 static inline uint64_t random_mix(uint64_t x)

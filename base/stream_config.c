@@ -1,8 +1,13 @@
 #include "base/stream_config.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-const char *const source_format_names[] = { "auto", "webdataset", "folder", NULL };
+const char *const source_format_names[] = { "auto",   "webdataset", "folder", "tfrecord",
+                                            "tokens", "coco",       NULL };
+const char *const read_order_names[] = { "auto", "global", "shards", NULL };
+const char *const field_kind_names[] = { "image", "int", "float", "text",
+                                         "bytes", "npy", "boxes", NULL };
 const char *const stream_mode_names[] = { "train", "eval", NULL };
 const char *const echo_schedule_names[] = { "spaced", "shuffle", NULL };
 const char *const echo_point_names[] = {
@@ -37,5 +42,14 @@ void stream_config_free(struct stream_config *config)
         return;
     strings_free(&config->source);
     strings_free(&config->classes);
+    strings_free(&config->headers);
     free(config);
+}
+
+int stream_config_field(const struct stream_config *config, const char *name)
+{
+    for (unsigned i = 0; i < config->field_count; i++)
+        if (!strcmp(config->fields[i].name, name))
+            return (int)i;
+    return -1;
 }

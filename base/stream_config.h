@@ -9,6 +9,9 @@
 enum {
     MAX_FIELDS = 16,
     MAX_OPS = 16,
+    MAX_RAND_OPS = 8,
+    MAX_IOU_OPTIONS = 16,
+    MAX_KERNEL = 255,
     MAX_SIDE = 16384, /* of an operation's output */
     MAX_FACTOR = 64,
     NAME_BYTES = 128,
@@ -19,18 +22,50 @@ enum {
 /* Where an image field comes from, unless it says otherwise. */
 #define IMAGE_EXTENSIONS "jpg;jpeg;png;webp"
 
-enum source_format { FORMAT_AUTO, FORMAT_WEBDATASET, FORMAT_FOLDER };
+enum source_format {
+    FORMAT_AUTO,
+    FORMAT_WEBDATASET,
+    FORMAT_FOLDER,
+    FORMAT_TFRECORD,
+    FORMAT_TOKENS,
+    FORMAT_COCO
+};
 enum stream_mode { MODE_TRAIN, MODE_EVAL };
+enum read_order { ORDER_AUTO, ORDER_GLOBAL, ORDER_SHARDS };
+enum token_type { TOKENS_AUTO, TOKENS_UINT16, TOKENS_UINT32 };
 enum error_policy { ON_ERROR_SKIP, ON_ERROR_FAIL };
-enum field_kind { FIELD_IMAGE, FIELD_INT, FIELD_FLOAT, FIELD_TEXT, FIELD_BYTES };
-enum op_kind { OP_RANDOM_RESIZED_CROP, OP_RESIZE, OP_CENTER_CROP, OP_RANDOM_CROP, OP_FLIP };
-enum interpolation { BILINEAR, BICUBIC };
+enum field_kind {
+    FIELD_IMAGE,
+    FIELD_INT,
+    FIELD_FLOAT,
+    FIELD_TEXT,
+    FIELD_BYTES,
+    FIELD_NPY,
+    FIELD_BOXES
+};
+enum box_layout { BOXES_XYXY, BOXES_XYWH, BOXES_CXCYWH, BOXES_YXYX };
+enum op_kind {
+    OP_RANDOM_RESIZED_CROP,
+    OP_RESIZE,
+    OP_CENTER_CROP,
+    OP_RANDOM_CROP,
+    OP_FLIP,
+    OP_COLOR_JITTER,
+    OP_GRAYSCALE,
+    OP_GAUSSIAN_BLUR,
+    OP_SOLARIZE,
+    OP_RAND_AUGMENT,
+    OP_IOU_CROP,
+    OP_RANDOM_ERASING,
+};
+enum interpolation { BILINEAR, BICUBIC, NEAREST };
 enum padding_mode { PAD_CONSTANT, PAD_EDGE, PAD_REFLECT, PAD_SYMMETRIC };
 enum echo_schedule { SCHEDULE_SPACED, SCHEDULE_SHUFFLE };
 enum echo_point { AFTER_READ, AFTER_DECODE, AFTER_CROP, AFTER_AUGMENT, AFTER_BATCH, POINT_AUTO };
 
 /* Indexed by the enumerations above, and ended by a null. */
 extern const char *const source_format_names[], *const stream_mode_names[];
+extern const char *const read_order_names[], *const field_kind_names[];
 extern const char *const echo_point_names[], *const echo_schedule_names[];
 
 struct op {
@@ -45,6 +80,18 @@ struct op {
     uint32_t fill[3];
     bool pad_if_needed;
     double p;
+    double brightness[2], contrast[2], saturation[2], hue[2];
+    uint32_t kernel_size[2]; /* width and height */
+    double sigma[2], threshold;
+    uint32_t num_ops, magnitude, num_magnitude_bins, trials;
+    struct op_options {
+        unsigned count;
+        double values[MAX_IOU_OPTIONS];
+    } sampler_options;
+    struct op_value {
+        uint32_t colour[3];
+        bool random;
+    } value;
 };
 
 struct op_list {
@@ -59,7 +106,12 @@ struct field_config {
     uint32_t kind;
     int64_t offset;
     uint32_t channels;
-    struct op_list augment; /* the field's own, or else the stream's */
+    bool exif, ragged, relative;
+    uint32_t layout;
+    uint64_t max_bytes;
+    char of[NAME_BYTES];       /* boxes: their image field; numbers: the boxes that they label */
+    char fallback[NAME_BYTES]; /* for samples that lack it: '=' and the value as text, or empty */
+    struct op_list augment;    /* the field's own, or else the stream's */
 };
 
 struct echo_settings {
@@ -87,8 +139,9 @@ unsigned echo_settings_differ(const struct echo_settings *a, const struct echo_s
 
 struct stream_config {
     struct strings source, classes;
+    struct strings headers; /* "Name: value" */
     uint32_t format, mode, order, on_error;
-    uint32_t batch_size, epoch_steps;
+    uint32_t batch_size, epoch_steps, shuffle_buffer, sequence_length, dtype;
     int64_t seed;
     unsigned field_count; /* 0: as the first samples have them */
     struct field_config fields[MAX_FIELDS];
@@ -98,3 +151,5 @@ struct stream_config {
 };
 
 void stream_config_free(struct stream_config *config);
+/* Returns the field's place, or -1. */
+int stream_config_field(const struct stream_config *config, const char *name);

@@ -74,6 +74,23 @@ char *text_format(const char *format, ...)
     return length < 0 ? NULL : text;
 }
 
+bool text_begins(const char *text, const char *start)
+{
+    return !strncmp(text, start, strlen(start));
+}
+
+bool text_ends(const char *text, const char *ending)
+{
+    size_t length = strlen(text);
+    return length >= strlen(ending) && !strcasecmp(text + length - strlen(ending), ending);
+}
+
+const char *text_base_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
 static const char size_units[] = "KMGT";
 
 bool text_parse_size(const char *text, uint64_t *bytes)

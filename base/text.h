@@ -13,6 +13,11 @@ bool text_is_utf8(const uint8_t *bytes, size_t length);
 void text_append(char *out, size_t out_bytes, const char *format, ...) PRINTF_LIKE(3);
 /* Returns a new string, or null when memory runs out. */
 char *text_format(const char *format, ...) PRINTF_LIKE(1);
+bool text_begins(const char *text, const char *start);
+/* Without regard to letter case. */
+bool text_ends(const char *text, const char *ending);
+/* What follows the last slash. */
+const char *text_base_name(const char *path);
 /* Parses "512", "64M", "1.5 GiB" or "8GB". Units are powers of 1024. */
 bool text_parse_size(const char *text, uint64_t *bytes);
 

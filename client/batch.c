@@ -78,7 +78,7 @@ static int locate_rows(struct echod_batch *batch, uint32_t index, const uint8_t 
     const struct wire_place *places = (const struct wire_place *)(slot + field->places_offset);
     const void **rows = batch->rows + (size_t)index * session->welcome.batch_size;
     size_t *lengths = batch->lengths + (size_t)index * session->welcome.batch_size;
-    size_t image_bytes = (size_t)field->height * field->width * field->channels;
+    size_t image_bytes = (size_t)field->shape[0] * field->shape[1] * field->shape[2];
     batch->tensors[index].rows = rows;
     batch->tensors[index].lengths = lengths;
 
@@ -99,8 +99,6 @@ static int locate_rows(struct echod_batch *batch, uint32_t index, const uint8_t 
 
 int batch_fill(struct echod_batch *batch, const struct batch_message *message)
 {
-    static const uint32_t types[] = { ECHOD_UINT8, ECHOD_INT64, ECHOD_FLOAT32, ECHOD_TEXT,
-                                      ECHOD_BYTES };
     struct session *session = batch->session;
     const struct welcome_message *layout = &session->welcome;
     uint8_t *slot = (uint8_t *)session->ring.start + message->slot * layout->slot_bytes;
@@ -116,21 +114,26 @@ int batch_fill(struct echod_batch *batch, const struct batch_message *message)
         .bad = (const struct echod_bad_sample *const *)batch->bad.all,
         .rows = message->rows,
         .bad_count = batch->bad.count,
+        .ring = session->ring.id,
     };
     for (uint32_t i = 0; i < layout->field_count; i++) {
         const struct wire_field *field = &layout->fields[i];
-        if (field->kind >= sizeof types / sizeof *types)
+        if (field->kind > WIRE_PACKED || field->type > ECHOD_FLOAT64 ||
+            field->dimensions > WIRE_MAX_DIMENSIONS)
             return client_fail(EPROTO, "field \"%s\" is of a newer kind; upgrade libechod",
                                field->name);
-        bool image = field->kind == WIRE_IMAGE;
-        bool number = field->kind == WIRE_INT64 || field->kind == WIRE_FLOAT32;
-        batch->tensors[i] = (struct echod_tensor){
-            .data = number || (image && !session->direct) ? slot + field->data_offset : NULL,
-            .shape = { message->rows, field->height, field->width, field->channels },
-            .dimensions = image ? 4 : 1,
-            .type = types[field->kind],
+        bool image = field->kind == WIRE_IMAGE, fixed = field->kind == WIRE_FIXED;
+        struct echod_tensor *tensor = &batch->tensors[i];
+        *tensor = (struct echod_tensor){
+            .data = fixed || (image && !session->direct) ? slot + field->data_offset : NULL,
+            .shape = { message->rows },
+            .dimensions = field->dimensions + 1,
+            .type = field->type,
+            .is_image = image,
         };
-        if (!number && locate_rows(batch, i, slot) < 0)
+        for (uint32_t d = 0; d < field->dimensions; d++)
+            tensor->shape[d + 1] = !d && field->kind == WIRE_PACKED ? -1 : (int64_t)field->shape[d];
+        if (!fixed && locate_rows(batch, i, slot) < 0)
             return -EPROTO;
     }
     return 0;

@@ -37,6 +37,7 @@ struct echod_options {
 struct echod_info {
     const char *job;
     const char *const *field_names; /* in the stream's order */
+    /* 0 where the source hasn't been counted. An evaluation has both by its last batch. */
     uint64_t samples, epoch_steps;
     uint32_t field_count, batch_size, rank, world_size;
     uint32_t slots; /* the most batches that can be held at once */
@@ -50,17 +51,27 @@ enum echod_type {
     ECHOD_TEXT,
     ECHOD_BYTES,
     ECHOD_FLOAT16,
-    ECHOD_BFLOAT16
+    ECHOD_BFLOAT16,
+    ECHOD_BOOL,
+    ECHOD_INT8,
+    ECHOD_INT16,
+    ECHOD_UINT16,
+    ECHOD_INT32,
+    ECHOD_UINT32,
+    ECHOD_UINT64,
+    ECHOD_FLOAT64
 };
 
-/* A field of a batch: images are uint8 [rows, height, width, channels], the others [rows]. */
+/* A field of a batch. Images are uint8 [rows, height, width, channels], numbers and strings [rows],
+ * and arrays [rows, ...]. Where rows differ in length, as boxes do, shape[1] is -1. */
 struct echod_tensor {
-    void *data;              /* contiguous and writable; null for text, bytes and direct images */
-    const void *const *rows; /* each row of an image, text or bytes field; null for numbers */
-    const size_t *lengths;   /* those rows' sizes; text is UTF-8 with no terminator */
-    int64_t shape[4];
+    void *data;              /* contiguous and writable; null if rows vary, and for direct images */
+    const void *const *rows; /* each row of an image, or of a field whose rows vary; else null */
+    const size_t *lengths;   /* those rows' bytes; text is UTF-8 with no terminator */
+    int64_t shape[8];
     uint32_t dimensions;
     uint32_t type; /* enum echod_type */
+    uint32_t is_image;
 };
 
 /* What to make of an image's levels. Floats are (level / 255 - mean) / std; uint8 stays as it is.
@@ -89,6 +100,7 @@ struct echod_batch_info {
     const int64_t *uses;                       /* each row's use number; 0 is fresh */
     const struct echod_bad_sample *const *bad; /* those replaced in, or dropped from, this batch */
     uint32_t rows, bad_count;
+    uint64_t ring; /* the id of the memory that the batch lies in */
 };
 
 /* The message of this thread's latest failure. */

@@ -39,8 +39,8 @@ FOR_EACH_CPU static void convert(const uint8_t *restrict in, void *restrict out,
 int echod_convert(const struct echod_tensor *images, const struct echod_format *format, void *out)
 {
     uint32_t type = format->type;
-    if (images->type != ECHOD_UINT8 || (type != ECHOD_UINT8 && type != ECHOD_FLOAT32 &&
-                                        type != ECHOD_FLOAT16 && type != ECHOD_BFLOAT16))
+    if (!images->is_image || (type != ECHOD_UINT8 && type != ECHOD_FLOAT32 &&
+                              type != ECHOD_FLOAT16 && type != ECHOD_BFLOAT16))
         return client_fail(EINVAL, "only images convert, to uint8, float32, float16 or bfloat16");
     struct constants each;
     for (size_t i = 0; i < RUN; i++) {

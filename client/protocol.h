@@ -9,7 +9,13 @@
 #define API_SOCKET_NAME "api.sock"
 #define MAX_STEP (UINT64_C(1) << 44)
 
-enum { WIRE_NAME_BYTES = 128, WIRE_TEXT_BYTES = 1024, WIRE_MAX_FIELDS = 16, WIRE_MAX_SLOTS = 8 };
+enum {
+    WIRE_NAME_BYTES = 128,
+    WIRE_TEXT_BYTES = 1024,
+    WIRE_MAX_FIELDS = 16,
+    WIRE_MAX_SLOTS = 8,
+    WIRE_MAX_DIMENSIONS = 7
+};
 
 enum message_type {
     /* From the trainer. */
@@ -29,7 +35,8 @@ enum message_type {
     MESSAGE_SEGMENT_GONE,
     MESSAGE_ERROR, /* final: the trainer is no longer attached */
     MESSAGE_LEFT,
-    /* These two come before WELCOME, each with a file that outlives the daemon. */
+    /* These two come before WELCOME, each with a file that outlives the daemon. A later journal
+     * replaces the one before. */
     MESSAGE_JOURNAL,    /* with {"step": N, before it and ]} after it, it is the trainer's state */
     MESSAGE_DEFINITION, /* the body of a POST that makes the stream again */
 };
@@ -52,9 +59,13 @@ struct trainer_message {
     uint64_t busy_ns, waited_ns; /* TAKE: since the previous one; 0 busy if there was none */
 };
 
-enum wire_kind { WIRE_IMAGE, WIRE_INT64, WIRE_FLOAT32, WIRE_TEXT, WIRE_BYTES };
+enum wire_kind {
+    WIRE_IMAGE,
+    WIRE_FIXED,  /* numbers, and arrays of one shape */
+    WIRE_PACKED, /* strings, and arrays whose first dimension varies */
+};
 
-/* Where one row lies. Rows of text and bytes are at `offset` from their field's data. An image row
+/* Where one row lies. Packed rows are at `offset` from their field's data. An image row
  * is at `offset` in `segment`, or with segment 0 at its usual place in the field's data. */
 struct wire_place {
     uint64_t offset;
@@ -63,16 +74,17 @@ struct wire_place {
 
 struct wire_field {
     char name[WIRE_NAME_BYTES];
-    uint32_t kind, height, width, channels;
-    uint64_t data_offset, places_offset; /* within a slot; numbers have no places */
+    uint32_t kind, type;                             /* the type is an enum echod_type */
+    uint32_t dimensions, shape[WIRE_MAX_DIMENSIONS]; /* of one row */
+    uint64_t data_offset, places_offset;             /* within a slot; fixed rows have no places */
 };
 
 enum welcome_flag { WELCOME_EVAL = 1 << 0 };
 
 struct welcome_message {
     uint32_t type, version, flags, rank, world_size, batch_size, slot_count, field_count;
-    uint64_t samples, epoch_steps;
-    uint64_t step, earliest_step; /* of the first batch, and the least that can be sought */
+    uint64_t samples, epoch_steps; /* 0 where they aren't known */
+    uint64_t step, earliest_step;  /* of the first batch, and the least that can be sought */
     uint64_t slot_bytes, ids_offset, uses_offset; /* ids and uses are int64 */
     char job[WIRE_NAME_BYTES];
     struct wire_field fields[WIRE_MAX_FIELDS];
@@ -82,6 +94,7 @@ struct batch_message {
     uint32_t type, slot, rows;
     uint32_t seeks; /* how many the daemon had seen; a batch from before the latest is void */
     uint64_t step;
+    uint64_t samples, epoch_steps; /* known by an evaluation's last batch */
 };
 
 struct segment_message {
@@ -107,7 +120,7 @@ union message {
 };
 
 _Static_assert(sizeof(struct attach_message) == 1300 && sizeof(struct trainer_message) == 32 &&
-                   sizeof(struct welcome_message) == 2776 && sizeof(struct batch_message) == 24 &&
+                   sizeof(struct welcome_message) == 3160 && sizeof(struct batch_message) == 40 &&
                    sizeof(struct segment_message) == 16 && sizeof(struct text_message) == 1040 &&
                    sizeof(struct wire_place) == 16,
                "the layout is shared with released clients");

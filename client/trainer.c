@@ -153,6 +153,8 @@ static int take(struct echod_trainer *trainer, const struct batch_message *messa
     batch->held = true;
     session->references++;
     trainer->step++;
+    trainer->info.samples = message->samples;
+    trainer->info.epoch_steps = message->epoch_steps;
 
     int64_t now = wire_now();
     if (!trainer->timing.type)
@@ -167,7 +169,7 @@ static int take(struct echod_trainer *trainer, const struct batch_message *messa
     return 0;
 }
 
-static int handle(struct echod_trainer *trainer, const union message *message, int fd,
+static int handle(struct echod_trainer *trainer, const union message *message, int *fd,
                   struct echod_batch **batch)
 {
     switch (message->type) {
@@ -176,7 +178,13 @@ static int handle(struct echod_trainer *trainer, const union message *message, i
     case MESSAGE_BAD_SAMPLE:
         return bad_samples_add(&trainer->session->bad, &message->text);
     case MESSAGE_SEGMENT:
-        return session_add_segment(trainer->session, &message->segment, fd);
+        return session_add_segment(trainer->session, &message->segment, *fd);
+    case MESSAGE_JOURNAL: {
+        int replaced = trainer->session->journal_fd;
+        trainer->session->journal_fd = *fd;
+        *fd = replaced;
+        return 0;
+    }
     case MESSAGE_SEGMENT_GONE:
         session_remove_segment(trainer->session, message->segment.id);
         return 0;
@@ -202,7 +210,7 @@ static int receive(struct echod_trainer *trainer, int64_t deadline, struct echod
         return 0;
     }
     if (result == 0)
-        result = handle(trainer, &message, fd, batch);
+        result = handle(trainer, &message, &fd, batch);
     if (fd >= 0)
         close(fd);
     if (result != -ECONNRESET && result != -ERESTART)

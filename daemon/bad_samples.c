@@ -4,6 +4,8 @@
 
 #include "base/log.h"
 
+enum { MAX_KNOWN = 1000000 };
+
 struct bad_sample *bad_sample_new(uint64_t sample, const char *message)
 {
     struct bad_sample *bad = malloc(sizeof *bad + strlen(message) + 1);
@@ -21,18 +23,14 @@ void bad_sample_list_free(struct list *list)
     list_init(list);
 }
 
-void bad_samples_record(struct bad_samples *record, const char *stream, uint64_t samples,
+void bad_samples_record(struct bad_samples *record, const char *stream,
                         const struct bad_sample *bad)
 {
-    uint8_t bit = (uint8_t)(1U << bad->sample % 8);
-    if (!record->known)
-        record->known = calloc(divide_up(samples, 8), 1);
-    if (record->known && (record->known[bad->sample / 8] & bit))
+    if (record->known.count == MAX_KNOWN || map_get(&record->known, bad->sample))
         return;
     log_warning("stream %s: bad sample: %s", stream, bad->message);
-    if (!record->known)
+    if (!map_put(&record->known, bad->sample, record))
         return;
-    record->known[bad->sample / 8] |= bit;
     struct bad_sample **recent = &record->recent[record->distinct++ % RECENT_BAD_SAMPLES];
     free(*recent);
     *recent = bad_sample_new(bad->sample, bad->message);
@@ -40,7 +38,7 @@ void bad_samples_record(struct bad_samples *record, const char *stream, uint64_t
 
 void bad_samples_free(struct bad_samples *record)
 {
-    free(record->known);
+    map_free(&record->known);
     for (unsigned i = 0; i < RECENT_BAD_SAMPLES; i++)
         free(record->recent[i]);
 }

@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include "base/list.h"
+#include "base/map.h"
 
 enum { RECENT_BAD_SAMPLES = 64 };
 
@@ -14,7 +15,7 @@ struct bad_sample {
 };
 
 struct bad_samples {
-    uint8_t *known; /* a bit for each sample */
+    struct map known; /* by sample; it stops growing at a million */
     uint64_t distinct;
     struct bad_sample *recent[RECENT_BAD_SAMPLES]; /* a ring, indexed by `distinct` */
 };
@@ -23,6 +24,6 @@ struct bad_samples {
 struct bad_sample *bad_sample_new(uint64_t sample, const char *message);
 void bad_sample_list_free(struct list *list);
 
-void bad_samples_record(struct bad_samples *record, const char *stream, uint64_t samples,
+void bad_samples_record(struct bad_samples *record, const char *stream,
                         const struct bad_sample *bad);
 void bad_samples_free(struct bad_samples *record);

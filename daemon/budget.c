@@ -77,11 +77,12 @@ bool budget_has_room_to_share(struct stream *stream)
 
 static size_t read_ahead_bytes(const struct stream *stream)
 {
-    const struct source *source = stream->pipeline->source;
     uint64_t reads = 0;
+    if (stream->pipeline->source->sequential)
+        return 0; /* its records count as the items' overhead */
     LIST_EACH (const struct feed, feed, &stream->feeds, stream_link)
         reads += feed->job ? feed_read_window(feed) : 0;
-    return reads * divide_up(source->total_bytes, source->samples) / 4 * 5;
+    return reads * pipeline_mean_bytes(stream->pipeline) / 4 * 5;
 }
 
 /* A stream whose store has been refusing wants all it can get. Others want room to grow. */

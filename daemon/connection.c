@@ -170,8 +170,13 @@ void connection_send_batch(struct connection *connection, const struct batch *ba
         send_text(connection,
                   &(struct text_message){ .type = MESSAGE_BAD_SAMPLE, .sample = bad->sample },
                   bad->message);
-    struct batch_message message = { MESSAGE_BATCH, slot, (uint32_t)batch->counts.delivered, seeks,
-                                     batch->step };
+    struct batch_message message = { MESSAGE_BATCH,
+                                     slot,
+                                     (uint32_t)batch->counts.delivered,
+                                     seeks,
+                                     batch->step,
+                                     feed_samples(connection->feed),
+                                     feed_epoch_steps(connection->feed) };
     connection_send(connection, &message, sizeof message, -1);
 }
 

@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "daemon/budget.h"
 #include "daemon/connection.h"
-#include "daemon/item.h"
+#include "daemon/spool.h"
 #include "daemon/stream.h"
 
 static void run_task(void *renderer, struct task *task)
@@ -38,6 +38,16 @@ static void collect_fetched(struct watch *watch, uint32_t events)
     }
 }
 
+static void collect_sequenced(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    struct list groups;
+    list_init(&groups);
+    mailbox_collect(&CONTAINER_OF(watch, struct daemon, sequenced_watch)->sequenced, &groups);
+    LIST_EACH (struct read_group, group, &groups, link)
+        spool_receive(group);
+}
+
 static void rebalance(struct timer *timer)
 {
     budget_rebalance(CONTAINER_OF(timer, struct daemon, rebalance));
@@ -46,7 +56,7 @@ static void rebalance(struct timer *timer)
 static void exit_if_idle(struct timer *timer)
 {
     struct daemon *daemon = CONTAINER_OF(timer, struct daemon, idle_exit);
-    if (!list_empty(&daemon->connections) || daemon->creations)
+    if (!list_empty(&daemon->connections) || !list_empty(&daemon->creations))
         return;
     log_info("stopping, as no trainer is left");
     loop_stop(daemon->loop);
@@ -75,6 +85,7 @@ static int start(struct daemon *daemon, struct error *err)
     TRY(loop_new(&daemon->loop, err));
     TRY(open_mailbox(daemon, &daemon->rendered, &daemon->rendered_watch, collect_rendered, err));
     TRY(open_mailbox(daemon, &daemon->fetched, &daemon->fetched_watch, collect_fetched, err));
+    TRY(open_mailbox(daemon, &daemon->sequenced, &daemon->sequenced_watch, collect_sequenced, err));
     daemon->renderers = calloc(daemon->threads, sizeof *daemon->renderers);
     if (!daemon->renderers)
         return fail_memory(err);
@@ -97,6 +108,7 @@ int daemon_new(unsigned threads, size_t memory_bytes, struct daemon **out, struc
     daemon->started_at = now_ns();
     list_init(&daemon->streams);
     list_init(&daemon->connections);
+    list_init(&daemon->creations);
     timer_init(&daemon->rebalance, rebalance);
     timer_init(&daemon->idle_exit, exit_if_idle);
     int result = start(daemon, err);
@@ -118,10 +130,12 @@ static void drain_streams(struct daemon *daemon)
         if (list_empty(&daemon->streams))
             return;
         struct pollfd mailboxes[] = { { daemon->rendered.fd, POLLIN, 0 },
-                                      { daemon->fetched.fd, POLLIN, 0 } };
+                                      { daemon->fetched.fd, POLLIN, 0 },
+                                      { daemon->sequenced.fd, POLLIN, 0 } };
         poll(mailboxes, COUNT_OF(mailboxes), -1);
         collect_rendered(&daemon->rendered_watch, 0);
         collect_fetched(&daemon->fetched_watch, 0);
+        collect_sequenced(&daemon->sequenced_watch, 0);
     }
 }
 
@@ -138,6 +152,8 @@ void daemon_free(struct daemon *daemon)
         mailbox_destroy(&daemon->rendered);
     if (daemon->fetched_watch.ready)
         mailbox_destroy(&daemon->fetched);
+    if (daemon->sequenced_watch.ready)
+        mailbox_destroy(&daemon->sequenced);
     loop_free(daemon->loop);
     free(daemon);
 }

@@ -6,23 +6,31 @@
 #include "echo/plan/meter.h"
 #include "io/reader.h"
 
+/* A stream that an API thread is making. */
+struct making {
+    struct list link;
+    const char *name;
+    struct progress progress;
+};
+
 struct daemon {
     struct loop *loop;
     enum isa isa;
     enum read_backend read_backend;
     unsigned threads;
     size_t memory_bytes;
+    const char *state_dir; /* or null */
     int64_t started_at;
 
     struct workers *workers;
     void **renderers; /* one for each worker */
-    struct mailbox rendered, fetched;
-    struct watch rendered_watch, fetched_watch;
+    struct mailbox rendered, fetched, sequenced;
+    struct watch rendered_watch, fetched_watch, sequenced_watch;
 
     struct list streams; /* deleted ones stay until their last trainer and task are gone */
     struct list connections;
-    unsigned creations;   /* streams that API threads are making */
-    int64_t idle_exit_ns; /* 0: the daemon stays, with or without trainers */
+    struct list creations; /* struct making */
+    int64_t idle_exit_ns;  /* 0: the daemon stays, with or without trainers */
     struct timer idle_exit;
 
     size_t ring_bytes;

@@ -66,14 +66,25 @@ static void feed_free(struct feed *feed)
     free(feed);
 }
 
+uint64_t feed_samples(const struct feed *feed)
+{
+    return feed->plan.order.samples == UNCOUNTED_SAMPLES ? 0 : feed->plan.order.samples;
+}
+
+uint64_t feed_epoch_steps(const struct feed *feed)
+{
+    uint32_t given = pipeline_of(feed)->config->epoch_steps;
+    return given ? given : feed_samples(feed) ? order_steps(&feed->plan.order) : 0;
+}
+
 static void greet(struct feed *feed, int definition_fd, int ring_fd)
 {
     struct welcome_message welcome = pipeline_of(feed)->layout;
-    uint32_t epoch_steps = pipeline_of(feed)->config->epoch_steps;
     welcome.rank = feed->plan.order.rank;
     welcome.world_size = feed->plan.order.world_size;
     welcome.slot_count = feed->slot_count;
-    welcome.epoch_steps = epoch_steps ? epoch_steps : order_steps(&feed->plan.order);
+    welcome.samples = feed_samples(feed);
+    welcome.epoch_steps = feed_epoch_steps(feed);
     memcpy(welcome.job, feed->job->name, sizeof welcome.job);
     welcome.step = feed->next_take;
     welcome.earliest_step = feed->plan.order.origin.step;
@@ -126,6 +137,7 @@ int feed_new(struct job *job, struct connection *connection, const struct order 
     feed->pid = connection_pid(connection);
     feed->direct = direct;
     feed->next_take = feed->next_send = step;
+    feed->has_sought = true;
     feed->active_at = now_ns();
     list_append(&job->feeds, &feed->job_link);
     expect_uses(feed);
@@ -223,12 +235,15 @@ static void read_ahead(struct feed *feed)
 {
     uint64_t next = plan_reads(&feed->plan), part = order_part(&feed->plan.order);
     uint64_t window = MIN(read_ahead_reads(feed), part);
+    /* An evaluation of unknown length has to see two steps past the one that it plans. */
+    if (!feed_epoch_steps(feed))
+        window = 2 * (window + feed->plan.order.batch_size);
     if (!window || feed->dormant || feed->fetched_until > next + window / 2)
         return;
     claim_until(feed, next + window);
     feed->fetched_until = MAX(feed->fetched_until, next);
     for (; feed->fetched_until < MIN(next + window, feed->claimed_until); feed->fetched_until++)
-        item_read_ahead(((struct claim *)map_get(&feed->claims, feed->fetched_until))->item);
+        claim_read_ahead(map_get(&feed->claims, feed->fetched_until));
 }
 
 static struct batch *find_batch(struct feed *feed, enum batch_state state, const uint64_t *step)
@@ -239,6 +254,39 @@ static struct batch *find_batch(struct feed *feed, enum batch_state state, const
     return NULL;
 }
 
+/* A sequence only goes forwards, so the reads that still have echoes are asked for in order. */
+static int fetch_owed_reads(struct feed *feed)
+{
+    AUTO_FREE uint64_t *reads = NULL;
+    int64_t count = schedule_owed_reads(feed->plan.schedule, &reads);
+    for (int64_t i = 0; i < count; i++) {
+        struct claim *claim = claim_get(feed, reads[i]);
+        if (!claim)
+            return -ENOMEM;
+        claim_read_ahead(claim);
+    }
+    return count < 0 ? -ENOMEM : 0;
+}
+
+static void drop_plans(struct feed *feed);
+
+/* An evaluation's last two steps depend on its length, so they wait until that is known. */
+static bool can_plan(struct feed *feed)
+{
+    if (feed_epoch_steps(feed))
+        return true;
+    const struct source *source = pipeline_of(feed)->source;
+    struct order *order = &feed->plan.order;
+    uint64_t samples = source_known_samples(source), assumed = plan_reads(&feed->plan);
+    if (!samples)
+        return source->tally->records_at_least / order->batch_size / order->world_size >=
+               feed->plan.step + 2;
+    order->samples = samples;
+    if (plan_reads(&feed->plan) != assumed)
+        drop_plans(feed);
+    return true;
+}
+
 static int plan_ahead(struct feed *feed)
 {
     if (feed->plan.step < feed->next_take) {
@@ -247,8 +295,11 @@ static int plan_ahead(struct feed *feed)
         stream_wake(feed->stream);
         return 0;
     }
+    if (feed->has_sought && feed->plan.order.sequential && feed->plan.schedule)
+        TRY(fetch_owed_reads(feed));
+    feed->has_sought = false;
     /* The lowest free slot is used, so slots that a trainer never needs are never touched. */
-    for (struct batch *batch; feed->plan.step < feed->next_take + STEPS_AHEAD &&
+    for (struct batch *batch; feed->plan.step < feed->next_take + STEPS_AHEAD && can_plan(feed) &&
                               (batch = find_batch(feed, BATCH_FREE, NULL));)
         TRY(plan_step(feed, batch));
     read_ahead(feed);
@@ -259,7 +310,7 @@ static int plan_ahead(struct feed *feed)
  * chance can't explain it. */
 static void check_bad_share(const struct feed *feed, struct batch *batch)
 {
-    uint64_t known = feed->stream->bad.distinct, samples = pipeline_of(feed)->source->samples;
+    uint64_t known = feed->stream->bad.distinct, samples = feed->plan.order.samples;
     uint64_t bad = feed->totals.bad + batch->counts.bad;
     uint64_t tried = bad + feed->totals.fresh + batch->counts.fresh;
     /* An evaluation goes in source order, where bad samples may well come all together. */
@@ -302,6 +353,7 @@ static void deliver(struct feed *feed)
         }
         batch->state = BATCH_SENT;
         feed->next_send++;
+        state_refresh_journal(feed);
         connection_send_batch(feed->connection, batch, (uint32_t)(batch - feed->batches),
                               feed->seeks);
     }
@@ -387,6 +439,7 @@ static void drop_plans(struct feed *feed)
             claim_drop(claims.slots[i].value);
     map_free(&claims);
     feed->claimed_until = feed->fetched_until = 0;
+    feed->has_sought = true;
     stream_wake(feed->stream);
 }
 
@@ -419,6 +472,7 @@ void feed_leave(struct feed *feed)
     drop_plans(feed);
     list_remove(&feed->job_link);
     feed->job = NULL;
+    feed->spool = NULL;
     job_free_if_empty(job);
     budget_request_rebalance(feed->stream->daemon);
 }

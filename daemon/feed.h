@@ -19,6 +19,10 @@ struct feed {
     pid_t pid;
     bool direct;
     int journal_fd; /* the trainer's copy of its job's journal */
+    size_t journaled_shards;
+    int64_t journal_rests_until;
+    struct spool *spool; /* that it used last */
+    bool has_sought;     /* and hasn't planned a step since */
 
     struct plan plan;
     struct use *uses;              /* a step's worth of scratch */
@@ -58,6 +62,9 @@ void feed_leave(struct feed *feed);
 void feed_fail(struct feed *feed, const struct error *err);
 void feed_close(struct feed *feed);
 
+/* 0 while an evaluation's length isn't known. */
+uint64_t feed_epoch_steps(const struct feed *feed);
+uint64_t feed_samples(const struct feed *feed);
 /* The first step that isn't fixed yet. */
 uint64_t feed_open_step(const struct feed *feed);
 /* Whether the trainer has asked for a batch lately. */

@@ -16,7 +16,7 @@ enum { MAX_READ_ATTEMPTS = 8 };
 
 void fetcher_init(struct fetcher *fetcher, uint64_t limit)
 {
-    *fetcher = (struct fetcher){ .limit = limit };
+    *fetcher = (struct fetcher){ .limit = limit, .inputs.limit = limit };
     list_init(&fetcher->urgent);
     list_init(&fetcher->ahead);
     list_init(&fetcher->retrying);
@@ -28,6 +28,14 @@ void fetcher_rest(struct fetcher *fetcher)
     fetcher->reader = NULL;
 }
 
+void fetcher_note_flight(struct fetcher *fetcher, bool starts, int64_t now)
+{
+    if (starts && !fetcher->in_flight++)
+        fetcher->busy_since = now;
+    if (!starts && !--fetcher->in_flight)
+        fetcher->busy_ns += now - fetcher->busy_since;
+}
+
 int64_t fetcher_busy_ns(const struct fetcher *fetcher, int64_t now)
 {
     return fetcher->busy_ns + (fetcher->in_flight ? now - fetcher->busy_since : 0);
@@ -37,8 +45,9 @@ void fetch_set_limit(struct stream *stream, uint64_t limit)
 {
     if (limit == stream->fetcher.limit)
         return;
-    stream->fetcher.limit = limit;
-    stream->fetcher.paid_until = now_ns();
+    stream->fetcher.inputs.limit = stream->fetcher.limit = limit;
+    stream->fetcher.inputs.paid_until = stream->fetcher.paid_until = now_ns();
+    stream->meter.slowest_read = 0;
     stream_wake(stream);
 }
 
@@ -108,8 +117,7 @@ static int start_read(struct item *item, struct extent extent, int64_t now, stru
         return fail_memory(err);
     item->state = ITEM_READING;
     fetcher->buffer_bytes += extent.length;
-    if (!fetcher->in_flight++)
-        fetcher->busy_since = now;
+    fetcher_note_flight(fetcher, true, now);
     if (fetcher->limit)
         fetcher->paid_until = MAX(fetcher->paid_until, now - BURST_NS) +
                               (int64_t)((uint64_t)extent.length * SECOND / fetcher->limit);
@@ -141,7 +149,8 @@ void fetch_pump(struct stream *stream)
         struct item *item = LIST_FIRST(queue, struct item, request.link);
         if (!item)
             break;
-        struct extent extent = source_extent(stream->pipeline->source, item->render.sample);
+        struct extent extent =
+            source_extent(stream->pipeline->source, item->render.planned.pass, item->render.sample);
         if (!has_memory_for(fetcher, item, extent.length))
             break;
         if (fetcher->limit && fetcher->paid_until > now) {
@@ -185,15 +194,14 @@ void fetch_finished(struct item *item)
 {
     struct stream *stream = item->stream;
     struct fetcher *fetcher = &stream->fetcher;
-    if (!--fetcher->in_flight)
-        fetcher->busy_ns += now_ns() - fetcher->busy_since;
+    fetcher_note_flight(fetcher, false, fetcher->in_flight == 1 ? now_ns() : 0);
     stream_wake(stream);
     if (item->request.result < 0) {
         handle_failed_read(item);
         return;
     }
     fetcher->reads++;
-    fetcher->bytes_read += item->request.extent.length;
+    fetcher->inputs.bytes += item->request.extent.length;
     fetch_cancel(item);
     item_advance(item);
 }

@@ -2,6 +2,7 @@
  * within the stream's read limit and its share of memory. Retries what fails. */
 #pragma once
 #include "io/reader.h"
+#include "io/stream/input.h"
 
 struct item;
 struct stream;
@@ -16,13 +17,15 @@ struct fetcher {
     uint64_t limit;     /* bytes a second; 0: none */
     int64_t paid_until; /* when the bytes taken so far are within the limit */
 
-    uint64_t reads, bytes_read;
+    struct input_meter inputs; /* the limit for spools, and the bytes that any reader has taken */
+    uint64_t reads;
     int64_t busy_ns, busy_since; /* time with a read in flight */
 };
 
 void fetcher_init(struct fetcher *fetcher, uint64_t limit);
 /* Closes the source's files. No read may be in flight. */
 void fetcher_rest(struct fetcher *fetcher);
+void fetcher_note_flight(struct fetcher *fetcher, bool starts, int64_t now);
 int64_t fetcher_busy_ns(const struct fetcher *fetcher, int64_t now);
 
 void fetch_set_limit(struct stream *stream, uint64_t limit);

@@ -2,14 +2,15 @@
 
 #include "daemon/budget.h"
 #include "daemon/feed.h"
+#include "daemon/spool.h"
 #include "daemon/stream.h"
 
 /* With half the samples bad, a chain this long comes once in 10^19 reads. */
 enum { MAX_SUBSTITUTIONS = 64 };
 
-static uint64_t key_of(const struct stream *stream, struct pass_sample planned)
+static bool is_sequential(const struct item *item)
 {
-    return planned.pass * stream->pipeline->source->samples + planned.sample;
+    return item->stream->pipeline->source->sequential;
 }
 
 static size_t item_bytes(const struct stream *stream)
@@ -17,17 +18,22 @@ static size_t item_bytes(const struct stream *stream)
     return sizeof(struct item) + stream->pipeline->config->field_count * sizeof(union number);
 }
 
-static struct item *item_get(struct stream *stream, struct pass_sample planned)
+static struct item *item_get(struct stream *stream, const struct order *order, uint64_t read)
 {
-    struct item *item = map_get(&stream->items_by_key, key_of(stream, planned));
+    struct pass_sample planned =
+        order->sequential ? (struct pass_sample){ 0 } : order_locate(order, read);
+    uint64_t key =
+        order->sequential ? spool_key(order, read) : planned.pass * order->samples + planned.sample;
+    struct item *item = map_get(&stream->items_by_key, key);
     if (item)
         return item;
     item = calloc(1, item_bytes(stream));
-    if (!item || !map_put(&stream->items_by_key, key_of(stream, planned), item)) {
+    if (!item || !map_put(&stream->items_by_key, key, item)) {
         free(item);
         return NULL;
     }
     item->stream = stream;
+    item->key = key;
     item->render.pipeline = stream->pipeline;
     item->render.store = stream->store;
     item->render.planned = planned;
@@ -46,9 +52,10 @@ static void item_free(struct item *item)
 {
     struct stream *stream = item->stream;
     fetch_forget(item);
+    spool_release(item, true);
     kept_clear(&item->render.kept);
     bad_sample_list_free(&item->replaced);
-    map_remove(&stream->items_by_key, key_of(stream, item->render.planned));
+    map_remove(&stream->items_by_key, item->key);
     list_remove(&item->link);
     free(item);
 }
@@ -58,7 +65,7 @@ struct claim *claim_get(struct feed *feed, uint64_t read)
     struct claim *claim = map_get(&feed->claims, read);
     if (claim)
         return claim;
-    struct item *item = item_get(feed->stream, order_locate(&feed->plan.order, read));
+    struct item *item = item_get(feed->stream, &feed->plan.order, read);
     if (!item)
         return NULL;
     claim = malloc(sizeof *claim);
@@ -119,7 +126,11 @@ static void submit(struct item *item)
         row->claim->rendering |= use_bit(row->render.use);
     }
     render->wish = wish_of(item);
-    render->bytes = item->request.buffer;
+    if (item->record)
+        render->raw = record_raw(item->record);
+    else
+        render->raw = raw_sample_at(render->pipeline->source, render->sample, item->request.buffer,
+                                    item->request.extent.length);
     item->state = ITEM_RENDERING;
     list_append(&item->stream->tasks, &item->task.link);
     item->stream->task_count++;
@@ -136,7 +147,7 @@ static void trim(struct item *item)
 {
     struct wish wish = wish_of(item);
     kept_trim(&item->render.kept, item->stream->pipeline, &wish);
-    if (wish_is_empty(&wish))
+    if (wish_is_empty(&wish) && !is_sequential(item))
         fetch_forget(item);
 }
 
@@ -154,15 +165,24 @@ void item_advance(struct item *item)
     }
     const struct kept *kept = &item->render.kept;
     struct wish now = render_rows_wish(&item->waiting);
-    if (item->request.buffer || kept->encoded || kept_covers(kept, item->stream->pipeline, &now))
+    if (item->record || item->request.buffer || kept->encoded ||
+        kept_covers(kept, item->stream->pipeline, &now))
         submit(item);
-    else
+    else if (!is_sequential(item))
         fetch_urgently(item);
+    else if (item->state == ITEM_IDLE)
+        spool_request(LIST_FIRST(&item->waiting, struct row, render.link)->claim);
 }
 
-void item_read_ahead(struct item *item)
+void claim_read_ahead(struct claim *claim)
 {
-    if (item->state == ITEM_IDLE && !item->request.buffer && !item->render.kept.parsed)
+    struct item *item = claim->item;
+    if (item->state != ITEM_IDLE || item->record || item->request.buffer ||
+        item->render.kept.parsed)
+        return;
+    if (is_sequential(item))
+        spool_request(claim);
+    else
         fetch_ahead(item);
 }
 
@@ -207,7 +227,7 @@ static void count_echoes(struct item *item)
     LIST_EACH (struct row, row, &render->rows, render.link) {
         if (!row->render.use || !row->claim)
             continue;
-        bool reread = redone && render->bytes,
+        bool reread = redone && item->request.buffer,
              redecoded = redone && row->render.point != AFTER_READ;
         *(reread || redecoded ? &row->batch->counts.misses : &row->batch->counts.hits) += 1;
         /* After a seek, misses pass by themselves. The model needs only those that will stay. */
@@ -221,8 +241,13 @@ static void try_substitute(struct item *item)
 {
     struct render *render = &item->render;
     const struct pipeline *pipeline = render->pipeline;
-    render->sample = order_substitute((uint64_t)pipeline->config->seed, pipeline->source->samples,
-                                      render->planned, item->substitutions++);
+    if (is_sequential(item))
+        spool_substitute(item, (int)item->substitutions);
+    else
+        render->sample =
+            order_substitute((uint64_t)pipeline->config->seed, pipeline->source->samples,
+                             render->planned, item->substitutions);
+    item->substitutions++;
     LIST_EACH (struct row, row, &render->rows, render.link)
         if (!row->claim)
             finish_row(row);
@@ -239,7 +264,7 @@ static bool handle_bad_sample(struct item *item, struct error *err)
     if (!bad)
         return false;
     list_append(&item->replaced, &bad->link);
-    bad_samples_record(&stream->bad, stream->name, stream->pipeline->source->samples, bad);
+    bad_samples_record(&stream->bad, stream->name, bad);
 
     if (config->on_error == ON_ERROR_FAIL) {
         error_set(err, EBADMSG, "%s (and on_error is \"fail\")", bad->message);
@@ -273,7 +298,10 @@ static void handle_failure(struct item *item)
     finish_rows(item, &render->rows, &err);
     /* Another job that comes to this item finds out for itself. */
     bad_sample_list_free(&item->replaced);
-    render->sample = render->planned.sample;
+    if (is_sequential(item))
+        spool_substitute(item, -1);
+    else
+        render->sample = render->planned.sample;
     item->substitutions = 0;
 }
 
@@ -294,6 +322,9 @@ void item_rendered(struct item *item)
     if (render->result < 0) {
         handle_failure(item);
     } else {
+        if (item->group)
+            mixing_observe(&stream->mixing, stream, item->numbers);
+        spool_release(item, false);
         count_echoes(item);
         finish_rows(item, &render->rows, NULL);
     }
@@ -313,5 +344,8 @@ size_t items_overhead_bytes(const struct stream *stream)
 {
     /* Each has a claim, a few slots in maps, and the store's notes on its blocks. */
     const size_t companions = 4 * sizeof(struct claim) + 2 * sizeof(struct store_block);
-    return stream->items_by_key.count * (item_bytes(stream) + companions);
+    size_t records = stream->pipeline->source->sequential
+                         ? stream->fetcher.buffer_bytes + spools_bytes(stream)
+                         : 0;
+    return stream->items_by_key.count * (item_bytes(stream) + companions) + records;
 }

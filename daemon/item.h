@@ -20,6 +20,7 @@ enum item_state {
 struct item {
     struct list link;
     struct stream *stream;
+    uint64_t key;
     enum item_state state;
     struct list claims;
     struct list waiting; /* rows for its next turn with a worker */
@@ -28,6 +29,9 @@ struct item {
     bool urgent;                 /* rows wait for the read */
     unsigned failed_reads;
     int64_t retry_at;
+    struct record *record;    /* from a spool, in place of the request */
+    struct read_group *group; /* its substitutes, until it has proved good */
+    uint8_t place_in_group;
 
     struct list replaced; /* the bad samples that came before the present substitute */
     unsigned substitutions;
@@ -65,7 +69,7 @@ void claim_request_row(struct claim *claim, struct row *row);
 
 /* Takes an item's next step, if it has one: to the source, to a worker, or away. */
 void item_advance(struct item *item);
-void item_read_ahead(struct item *item);
+void claim_read_ahead(struct claim *claim);
 void item_rendered(struct item *item);
 /* Fails the batches of the rows that wait for it. */
 void item_fail(struct item *item, const struct error *err);

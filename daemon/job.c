@@ -46,6 +46,7 @@ void job_free_if_empty(struct job *job)
     stream_note_idle(job->stream);
     retune_log_free(&job->log);
     json_decref(job->journal);
+    free(job->shard_counts);
     free(job);
 }
 
@@ -104,8 +105,12 @@ static int read_request(struct daemon *daemon, const struct attach_message *mess
     const struct pipeline *pipeline = request->stream->pipeline;
     bool undivided = pipeline->config->mode == MODE_EVAL && (message->flags & ATTACH_WORLD_GUESSED);
     request->name = undivided && !state ? "" : message->job;
+    /* Training mustn't depend on whether the shards happen to have been read before. */
+    uint64_t samples = pipeline->config->mode == MODE_EVAL ? source_known_samples(pipeline->source)
+                                                           : pipeline->source->samples;
     request->order = (struct order){ .seed = (uint64_t)pipeline->config->seed,
-                                     .samples = pipeline->source->samples,
+                                     .samples = samples ? samples : UNCOUNTED_SAMPLES,
+                                     .sequential = pipeline->source->sequential,
                                      .batch_size = pipeline->config->batch_size,
                                      .rank = undivided ? 0 : message->rank,
                                      .world_size = undivided ? 1 : message->world_size,
@@ -123,6 +128,13 @@ static int read_request(struct daemon *daemon, const struct attach_message *mess
 
 static int begin(struct job *job, struct request *request, struct error *err)
 {
+    const struct source *source = job->stream->pipeline->source;
+    size_t shards = source->paths.count, world = job->order.world_size;
+    if (source->sequential && job->order.shuffled && shards > world && shards % world &&
+        shards < 8 * world)
+        log_warning("stream %s: %zu shards don't divide among %zu ranks, so some samples are seen "
+                    "more often than others",
+                    job->stream->name, shards, world);
     job->lineage = request->saved.lineage;
     if (job->lineage)
         return state_restore(&request->saved, job, err);
@@ -143,6 +155,8 @@ static int join(struct request *request, struct connection *connection, uint32_t
         return fail_memory(err);
     int result =
         exists ? check_joining(job, &request->order, &request->own, err) : begin(job, request, err);
+    if (result == 0)
+        result = state_take_shard_counts(&request->saved, job, err);
     if (result == 0) {
         request->order.origin = job->order.origin;
         result = feed_new(job, connection, &request->order, state_step(&request->saved, job),

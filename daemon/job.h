@@ -14,7 +14,8 @@ struct job {
     struct list feeds;
     struct order order; /* but for the rank */
     struct retune_log log;
-    json_t *journal; /* the log, as states hold it */
+    json_t *journal;       /* the log, as states hold it */
+    int64_t *shard_counts; /* from saved states, with -1 for unknown; or null */
     /* Ranks load a state one by one. Until the last has, two jobs go by one name, and this tells
      * them apart: 0 for a job that began afresh, else a hash of its state. */
     uint64_t lineage;

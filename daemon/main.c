@@ -138,6 +138,7 @@ static int serve(struct error *err)
     struct daemon *daemon;
     TRY(daemon_new(options->threads, options->memory, &daemon, err));
     program.daemon = daemon;
+    daemon->state_dir = *options->state_dir ? options->state_dir : NULL;
     daemon->idle_exit_ns = options->idle_exit * SECOND;
     daemon_note_use(daemon);
     if (options->exit_with)

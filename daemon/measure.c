@@ -1,5 +1,7 @@
 #include "daemon/measure.h"
 
+#include <math.h>
+
 #include "daemon/job.h"
 #include "daemon/stream.h"
 
@@ -7,6 +9,8 @@
 /* Guesses, for stages that haven't run yet. */
 #define COPY_BYTES_A_SECOND 1e10
 #define UNION_RATIO 1.25
+/* Buffers hide how slow a sequential source is until they run dry, so that is remembered. */
+#define SLOW_READ_FADES_NS (30 * SECOND)
 
 void stream_meter_add_work(struct stream *stream, const struct work *work)
 {
@@ -46,8 +50,11 @@ void measure_update(struct stream *stream, int64_t now)
     const struct work *work = &meter->work;
     if (now - meter->updated_at < UPDATE_INTERVAL_NS)
         return;
+    meter->slowest_read *= exp((double)(meter->updated_at - now) / SLOW_READ_FADES_NS);
     meter->updated_at = now;
     update_mean(&meter->read, now, (double)fetcher_busy_ns(fetcher, now) / SECOND, fetcher->reads);
+    if (stream->pipeline->source->sequential && fetcher->reads >= STEADY_SAMPLES)
+        meter->slowest_read = MAX(meter->slowest_read, average_or(&meter->read, 0));
     for (unsigned kind = 0; kind < WORK_KINDS; kind++)
         update_mean(&meter->stages[kind], now, (double)work->ns[kind] / SECOND, work->count[kind]);
     update_mean(&meter->single_decode, now, work->single_decode_ns / SECOND,
@@ -57,7 +64,7 @@ void measure_update(struct stream *stream, int64_t now)
     update_mean(&meter->reread, now, (double)meter->rereads, meter->echoes);
     update_mean(&meter->redecode, now, (double)meter->redecodes, meter->echoes);
     average_update_rate(&meter->read_rate, now, (double)fetcher->reads);
-    average_update_rate(&meter->byte_rate, now, (double)fetcher->bytes_read);
+    average_update_rate(&meter->byte_rate, now, (double)fetcher->inputs.bytes);
     average_update_rate(&stream->daemon->work_rate, now, (double)stream->daemon->work_ns / SECOND);
     LIST_EACH (struct job, job, &stream->jobs, link) {
         average_update_rate(&job->fresh_rate, now, (double)job->totals.fresh);
@@ -67,9 +74,10 @@ void measure_update(struct stream *stream, int64_t now)
 
 double measure_read_seconds(const struct stream *stream)
 {
-    const struct source *source = stream->pipeline->source;
-    double seconds = average_or(&stream->meter.read, 0);
-    double mean_bytes = (double)source->total_bytes / (double)source->samples;
+    const struct input_meter *inputs = &stream->fetcher.inputs;
+    double seconds = MAX(average_or(&stream->meter.read, 0), stream->meter.slowest_read);
+    double mean_bytes = inputs->records ? (double)inputs->bytes / (double)inputs->records
+                                        : (double)pipeline_mean_bytes(stream->pipeline);
     return stream->fetcher.limit ? MAX(seconds, mean_bytes / (double)stream->fetcher.limit)
                                  : seconds;
 }

@@ -14,6 +14,7 @@ struct stream_meter {
     struct average read, stages[WORK_KINDS], single_decode; /* seconds for one sample */
     struct average union_ratio, reread, redecode;
     struct average read_rate, byte_rate;
+    double slowest_read; /* of a sequential source, fading */
 };
 
 void stream_meter_add_work(struct stream *stream, const struct work *work);

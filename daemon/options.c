@@ -8,7 +8,7 @@
 
 #include "api/json_text.h"
 #include "api/setting.h"
-#include "base/array.h"
+#include "base/file.h"
 #include "client/runtime_dir.h"
 #include "daemon/machine.h"
 
@@ -19,7 +19,7 @@ static const char help[] =
     "Reads, decodes, augments and echoes training data for local trainers.\n\n"
     "  --config FILE      streams and these options, as JSON\n"
     "  --runtime-dir DIR  where the sockets go (default: $ECHOD_DIR, else the user's own)\n"
-    "  --state-dir DIR    where state goes; this version saves none\n"
+    "  --state-dir DIR    where indexes are kept (default: ~/.local/state/echod)\n"
     "  --threads N        workers (default: one for each available core)\n"
     "  --memory SIZE      for rings, read-ahead and echoes, such as 8G\n"
     "                     (default: a quarter of the machine's or the cgroup's)\n"
@@ -69,28 +69,15 @@ static const struct option flags[] = {
     { 0 },
 };
 
-/* Reads to the end, so that a pipe works too. */
-static int read_file(const char *path, char **text, size_t *length, struct error *err)
-{
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-    size_t capacity = 0;
-    for (ssize_t got = 1; got; *length += (size_t)got) {
-        if (*length > MAX_CONFIG_BYTES)
-            return fail(err, EFBIG, "too large for a config file");
-        if (fd >= 0 && !ARRAY_RESERVE(*text, capacity, *length + 4 * KIB))
-            return fail_memory(err);
-        if (fd < 0 || (got = read(fd, *text + *length, capacity - *length)) < 0)
-            return fail(err, errno, "cannot read the config file: %m");
-    }
-    return 0;
-}
-
 static int read_config(struct options *options, struct error *err)
 {
     AUTO_FREE char *text = NULL, *path = strdup(options->config_path);
     size_t length = 0;
     json_auto_t *config = NULL;
-    TRY(read_file(options->config_path, &text, &length, err));
+    AUTO_CLOSE int fd = open(options->config_path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return fail(err, errno, "cannot read the config file: %m");
+    TRY(file_read_all(fd, MAX_CONFIG_BYTES, &text, &length, err));
     TRY(json_text_parse(text, length, &config, err));
     if (!path || !realpath(dirname(path), options->config_dir))
         return fail(err, errno, "cannot find its folder: %m");
@@ -115,6 +102,11 @@ static void apply_defaults(struct options *options)
         snprintf(options->runtime_dir, sizeof options->runtime_dir, "%s", named);
     if (!*options->runtime_dir)
         own_runtime_dir(options->runtime_dir, sizeof options->runtime_dir);
+    const char *state_home = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
+    if (!*options->state_dir && state_home && *state_home == '/')
+        snprintf(options->state_dir, sizeof options->state_dir, "%s/echod", state_home);
+    if (!*options->state_dir && home && *home == '/')
+        snprintf(options->state_dir, sizeof options->state_dir, "%s/.local/state/echod", home);
     if (!options->threads)
         options->threads = machine_cores();
     if (!options->memory)

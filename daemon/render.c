@@ -1,37 +1,6 @@
-#include "daemon/render.h"
-
 #include <string.h>
 
-#include "echo/augment/augment.h"
-#include "io/codec/image.h"
-
-struct renderer {
-    struct image_decoder *decoder;
-    struct augmenter augmenter;
-    struct scratch pixels, crops;
-    size_t keep_bytes;
-    struct sample sample;
-    struct recipe recipe;
-};
-
-/* One decoded image. A block of pixels starts with one of these for each decode. */
-struct decoded {
-    struct image_info info;
-    struct pixels pixels;
-};
-
-/* The state of one call of render_run. */
-struct turn {
-    struct renderer *renderer;
-    struct render *render;
-    const struct pipeline *pipeline;
-    struct kept *kept;
-    struct error *err;
-    const struct decoded *decoded; /* null until there are pixels */
-    uint8_t *crops;                /* null until there are crops */
-    struct value values[MAX_FIELDS];
-    int64_t clock;
-};
+#include "daemon/turn.h"
 
 /* Charges the time since the previous charge. */
 static int64_t charge(struct turn *turn, enum work_kind kind)
@@ -43,7 +12,7 @@ static int64_t charge(struct turn *turn, enum work_kind kind)
     return spent;
 }
 
-static struct store_block *try_to_keep(struct turn *turn, size_t bytes)
+struct store_block *turn_try_to_keep(struct turn *turn, size_t bytes)
 {
     struct store_block *block = store_allocate(turn->render->store, bytes);
     turn->kept->lacked_room |= !block;
@@ -55,24 +24,50 @@ static const struct field_config *field_of(const struct turn *turn, const struct
     return &turn->pipeline->config->fields[view->field];
 }
 
-enum part { WHOLE, UP_TO_CROP, FROM_CROP };
+static int load_boxes(struct turn *turn, const struct view *view)
+{
+    const struct value *value = &turn->values[view->boxes];
+    const uint32_t *size = turn->values[view->field].form.shape;
+    struct boxes *boxes = &turn->renderer->boxes;
+    double across = value->relative ? size[1] : 1, down = value->relative ? size[0] : 1;
+    boxes->count = value->form.shape[0];
+    boxes->all = scratch_get(&turn->renderer->box_memory, (boxes->count + 1) * sizeof *boxes->all);
+    if (!boxes->all)
+        return fail_memory(turn->err);
+    for (uint32_t i = 0; i < boxes->count; i++) {
+        double sides[4];
+        memcpy(sides, value->bytes + i * sizeof sides, sizeof sides);
+        boxes->all[i] = (struct box){ sides[0] * across, sides[1] * down, sides[2] * across,
+                                      sides[3] * down, i };
+    }
+    boxes_clip(boxes, (int32_t)size[1], (int32_t)size[0]);
+    return 0;
+}
 
-/* Draws into the renderer's recipe. `info` is the size of the decoded image. */
-static int draw(struct turn *turn, const struct view *view, enum part part, unsigned use,
-                const struct image_info *info)
+int turn_draw(struct turn *turn, const struct view *view, enum part part, unsigned use,
+              const struct image_info *info)
 {
     const struct stream_config *config = turn->pipeline->config;
     const struct field_config *field = field_of(turn, view);
     struct recipe *recipe = &turn->renderer->recipe;
+    struct boxes *boxes = view->boxes < 0 ? NULL : &turn->renderer->boxes;
+    const uint32_t *size = boxes ? turn->values[view->field].form.shape : NULL;
+    struct image_info input =
+        boxes ? (struct image_info){ .width = (int32_t)size[1], .height = (int32_t)size[0] }
+        : part == FROM_CROP ? (struct image_info){ 0 }
+                            : *info;
+    if (boxes)
+        TRY(part == FROM_CROP ? turn_draw(turn, view, UP_TO_CROP, 0, NULL)
+                              : load_boxes(turn, view));
+    if (part == FROM_CROP)
+        input = (struct image_info){ .width = view->crop_width, .height = view->crop_height };
     struct pass_sample planned = turn->render->planned;
     /* Every loop of an evaluation is the same. */
     uint64_t key = recipe_key((uint64_t)config->seed, config->mode == MODE_EVAL ? 0 : planned.pass,
                               planned.sample, use, field->name);
-    if (part == FROM_CROP)
-        return recipe_draw(recipe, &field->augment, view->cut, field->augment.count,
-                           view->crop_width, view->crop_height, key, turn->err);
-    unsigned end = part == WHOLE ? field->augment.count : view->cut;
-    TRY(recipe_draw(recipe, &field->augment, 0, end, info->width, info->height, key, turn->err));
+    unsigned end = part == UP_TO_CROP ? view->cut : field->augment.count;
+    TRY(recipe_draw(recipe, &field->augment, part == FROM_CROP ? view->cut : 0, end, input.width,
+                    input.height, boxes, key, turn->err));
     if (end < field->augment.count)
         return 0;
     return pipeline_check_shape(turn->pipeline, view, recipe->width, recipe->height, turn->err);
@@ -83,12 +78,12 @@ static int augment(struct turn *turn, const struct view *view, enum part part, u
 {
     struct pixels in;
     if (part == FROM_CROP) {
-        TRY(draw(turn, view, part, use, NULL));
+        TRY(turn_draw(turn, view, part, use, NULL));
         in = pixels_packed(turn->crops + view->crop_offset,
                            (struct region){ 0, 0, view->crop_width, view->crop_height },
                            field_of(turn, view)->channels);
     } else {
-        TRY(draw(turn, view, part, use, &turn->decoded[view->decode].info));
+        TRY(turn_draw(turn, view, part, use, &turn->decoded[view->decode].info));
         in = turn->decoded[view->decode].pixels;
     }
     struct renderer *renderer = turn->renderer;
@@ -99,8 +94,10 @@ static int augment(struct turn *turn, const struct view *view, enum part part, u
 
 static int open_image(struct turn *turn, unsigned decode, struct image_info *info)
 {
-    const struct value *value = &turn->values[turn->pipeline->decoded_fields[decode]];
-    return image_open(turn->renderer->decoder, value->bytes, value->length, info, turn->err);
+    unsigned field = turn->pipeline->decoded_fields[decode];
+    const struct value *value = &turn->values[field];
+    return image_open(turn->renderer->decoder, value->bytes, value->length,
+                      turn->pipeline->config->fields[field].exif, info, turn->err);
 }
 
 /* The cost of a decode for all its crops, and for just the first of each view. */
@@ -121,12 +118,12 @@ static int plan_decode(struct turn *turn, unsigned decode, const struct wish *ne
         if (view->decode != decode)
             continue;
         if (need->crops) {
-            TRY(draw(turn, view, UP_TO_CROP, 0, &decoded->info));
+            TRY(turn_draw(turn, view, UP_TO_CROP, 0, &decoded->info));
             all = region_union(all, recipe->input);
             first = region_union(first, recipe->input);
         }
         for (uint64_t left = need->outputs; left; left &= left - 1) {
-            TRY(draw(turn, view, WHOLE, (unsigned)__builtin_ctzll(left), &decoded->info));
+            TRY(turn_draw(turn, view, WHOLE, (unsigned)__builtin_ctzll(left), &decoded->info));
             all = region_union(all, recipe->input);
             if (left == need->outputs)
                 first = region_union(first, recipe->input);
@@ -152,7 +149,7 @@ static uint8_t *place_pixels(struct turn *turn, const struct wish *need, uint64_
     struct kept *kept = turn->kept;
     store_block_release(&kept->pixels);
     if (bytes < (size_t)__builtin_popcountll(later & ~use_bit(0)) * turn->pipeline->output_bytes)
-        kept->pixels = try_to_keep(turn, bytes);
+        kept->pixels = turn_try_to_keep(turn, bytes);
     kept->pixels_cover = kept->pixels ? need->outputs : 0;
     kept->pixels_cover_crops = kept->pixels && need->crops;
     return kept->pixels ? kept->pixels->data : scratch_get(&turn->renderer->pixels, bytes);
@@ -197,45 +194,30 @@ static int decode_images(struct turn *turn, const struct wish *now)
     return 0;
 }
 
-static const uint8_t *sample_bytes(const struct render *render)
-{
-    return render->bytes ? render->bytes : render->kept.encoded->data;
-}
-
 static int parse_and_decode(struct turn *turn, const struct wish *now)
 {
     struct render *render = turn->render;
-    const struct stream_config *config = turn->pipeline->config;
+    const struct pipeline *pipeline = turn->pipeline;
     struct sample *sample = &turn->renderer->sample;
+    struct raw_sample raw = render->raw;
+    raw.bytes = raw.bytes ? raw.bytes : render->kept.encoded->data;
     render->decoded = true;
-    TRY(sample_parse(sample, turn->pipeline->source, render->sample, sample_bytes(render), config,
-                     turn->err));
-    for (unsigned i = 0; i < config->field_count; i++) {
-        turn->values[i] = sample->values[i];
+    TRY(sample_open(sample, pipeline->source, raw, turn->err));
+    TRY(sample_find_fields(sample, pipeline->config, turn->err));
+    turn->values = sample->values;
+    for (unsigned i = 0; i < pipeline->config->field_count; i++)
         render->numbers[i] = sample->values[i].number;
+    for (const struct view *view = pipeline->views; view < pipeline->views + pipeline->view_count;
+         view++) {
+        struct image_info info;
+        if (view->boxes < 0)
+            continue;
+        TRY(open_image(turn, view->decode, &info));
+        sample->values[view->field].form.shape[0] = (uint32_t)info.height;
+        sample->values[view->field].form.shape[1] = (uint32_t)info.width;
     }
     turn->kept->parsed = true;
     return decode_images(turn, now);
-}
-
-/* A block of strings starts with the values, which point into it. */
-static void keep_strings(struct turn *turn)
-{
-    const struct stream_config *config = turn->pipeline->config;
-    size_t header_bytes = config->field_count * sizeof turn->values[0], bytes = header_bytes;
-    for (unsigned i = 0; i < config->field_count; i++)
-        bytes += field_is_string(&config->fields[i]) ? turn->values[i].length : 0;
-    struct store_block *block = turn->kept->strings = try_to_keep(turn, bytes);
-    if (!block)
-        return;
-    struct value *values = memcpy(block->data, turn->values, header_bytes);
-    uint8_t *next = block->data + header_bytes;
-    for (unsigned i = 0; i < config->field_count; i++) {
-        if (field_is_string(&config->fields[i])) {
-            values[i].bytes = next;
-            next = mempcpy(next, turn->values[i].bytes, values[i].length);
-        }
-    }
 }
 
 static int make_crops(struct turn *turn)
@@ -243,7 +225,7 @@ static int make_crops(struct turn *turn)
     const struct pipeline *pipeline = turn->pipeline;
     struct store_block *block = NULL;
     if (turn->render->wish.crops)
-        block = turn->kept->crops = try_to_keep(turn, pipeline->crop_bytes);
+        block = turn->kept->crops = turn_try_to_keep(turn, pipeline->crop_bytes);
     turn->crops = block ? block->data : scratch_get(&turn->renderer->crops, pipeline->crop_bytes);
     if (!turn->crops)
         return fail_memory(turn->err);
@@ -280,27 +262,20 @@ static int keep_output(struct turn *turn, unsigned use)
 {
     if (turn->kept->has_output & use_bit(use))
         return 0;
-    struct store_block *block = try_to_keep(turn, turn->pipeline->output_bytes);
+    struct store_block *block = turn_try_to_keep(turn, turn->pipeline->output_bytes);
     if (block && kept_add_output(turn->kept, use, block))
         return make_output(turn, use, false, NULL, block->data);
     store_block_release(&block);
     return 0;
 }
 
-static void set_place(const struct turn *turn, const struct render_row *row, unsigned field,
-                      struct wire_place place)
-{
-    uint8_t *places = row->slot->memory + turn->pipeline->layout.fields[field].places_offset;
-    ((struct wire_place *)places)[row->index] = place;
-}
-
 /* `wanted_again` holds the outputs that are worth a place in the store. */
 static int write_images(struct turn *turn, struct render_row *row, uint64_t wanted_again)
 {
     const struct pipeline *pipeline = turn->pipeline;
-    bool from_crops = row->point == AFTER_CROP && row->use;
+    bool from_crops = row_is_from_crops(row);
     bool in_place = row->direct && row->point == AFTER_AUGMENT;
-    unsigned use = row->point == AFTER_AUGMENT ? 0 : row->use;
+    unsigned use = row_output(row);
     if (!from_crops && (in_place || (wanted_again & use_bit(use))))
         TRY(keep_output(turn, use));
     struct store_block *block =
@@ -320,36 +295,10 @@ static int write_images(struct turn *turn, struct render_row *row, uint64_t want
             memcpy(place_in_slot(turn, row, view), block->data + view->output_offset, view->bytes);
         }
         if (row->direct)
-            set_place(turn, row, view->field, place);
+            turn_set_place(turn, row, view->field, place);
     }
     if (block && !row->direct)
         charge(turn, WORK_COPY);
-    return 0;
-}
-
-static int write_values(struct turn *turn, const struct render_row *row)
-{
-    const struct welcome_message *layout = &turn->pipeline->layout;
-    uint8_t *slot = row->slot->memory;
-    ((int64_t *)(slot + layout->ids_offset))[row->index] = (int64_t)turn->render->sample;
-    ((int64_t *)(slot + layout->uses_offset))[row->index] = row->use;
-    for (unsigned i = 0; i < layout->field_count; i++) {
-        uint8_t *data = slot + layout->fields[i].data_offset;
-        if (layout->fields[i].kind == WIRE_INT64) {
-            ((int64_t *)data)[row->index] = turn->render->numbers[i].integer;
-        } else if (layout->fields[i].kind == WIRE_FLOAT32) {
-            ((float *)data)[row->index] = turn->render->numbers[i].real;
-        } else if (layout->fields[i].kind != WIRE_IMAGE) {
-            size_t length = turn->values[i].length;
-            size_t offset = atomic_fetch_add(&row->slot->string_bytes[i], length);
-            if (offset + length > turn->pipeline->string_capacity[i])
-                return fail(turn->err, ESTALE, "field \"%s\" is longer than the index allows",
-                            layout->fields[i].name);
-            if (length)
-                memcpy(data + offset, turn->values[i].bytes, length);
-            set_place(turn, row, i, (struct wire_place){ offset, (uint32_t)length, 0 });
-        }
-    }
     return 0;
 }
 
@@ -380,7 +329,7 @@ static int keep_for_later(struct turn *turn)
     struct render *render = turn->render;
     struct kept *kept = turn->kept;
     if (turn->pipeline->has_strings && !kept->strings && !wish_is_empty(&render->wish))
-        keep_strings(turn);
+        turn_keep_values(turn);
     /* Output 0 is made now even where there are pixels, as its echoes must cost only a copy. */
     uint64_t unmade = render->wish.ready & ~(kept->pixels_cover & ~use_bit(0));
     for (; unmade && turn->pipeline->view_count; unmade &= unmade - 1) {
@@ -389,11 +338,12 @@ static int keep_for_later(struct turn *turn)
         if (!(kept->has_output & use_bit(use)))
             break;
     }
-    if (!kept->encoded && !kept_covers(kept, turn->pipeline, &render->wish)) {
-        size_t length = source_extent(turn->pipeline->source, render->sample).length;
-        kept->encoded = try_to_keep(turn, length);
+    /* An item keeps a sequential source's bytes itself. */
+    if (!kept->encoded && !turn->pipeline->source->sequential &&
+        !kept_covers(kept, turn->pipeline, &render->wish)) {
+        kept->encoded = turn_try_to_keep(turn, render->raw.length);
         if (kept->encoded)
-            memcpy(kept->encoded->data, render->bytes, length);
+            memcpy(kept->encoded->data, render->raw.bytes, render->raw.length);
     }
     return 0;
 }
@@ -409,8 +359,7 @@ static int render_rows(struct turn *turn)
     if (!kept_covers(kept, pipeline, &now))
         TRY(parse_and_decode(turn, &now));
     else if (kept->strings)
-        memcpy(turn->values, kept->strings->data,
-               pipeline->config->field_count * sizeof *turn->values);
+        turn->values = (const struct value *)kept->strings->data;
     if (!turn->crops && (now.crops || (render->decoded && render->wish.crops)))
         TRY(make_crops(turn));
 
@@ -418,8 +367,12 @@ static int render_rows(struct turn *turn)
     LIST_EACH (struct render_row, row, &render->rows, link) {
         if (pipeline->view_count)
             TRY(write_images(turn, row, wanted_again));
-        TRY(write_values(turn, row));
+        TRY(turn_write_values(turn, row));
     }
+    if (!pipeline->view_count && render->decoded)
+        render->work.single_decode_ns += (double)charge(turn, WORK_DECODE);
+    else if (!pipeline->view_count)
+        charge(turn, WORK_COPY);
     return render->decoded ? keep_for_later(turn) : 0;
 }
 
@@ -428,6 +381,8 @@ static void trim_scratch(struct renderer *renderer, size_t keep_bytes)
     augmenter_trim(&renderer->augmenter, keep_bytes);
     scratch_trim(&renderer->pixels, keep_bytes);
     scratch_trim(&renderer->crops, keep_bytes);
+    scratch_trim(&renderer->box_memory, keep_bytes);
+    image_decoder_trim(renderer->decoder, keep_bytes);
 }
 
 void render_run(struct renderer *renderer, struct render *render)

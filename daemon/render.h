@@ -37,7 +37,7 @@ struct render {
     struct store *store;
     struct pass_sample planned; /* keys the random choices */
     uint64_t sample;            /* the planned one, or its substitute */
-    const uint8_t *bytes;       /* null if they weren't read for this turn */
+    struct raw_sample raw;      /* its bytes are null if the item doesn't have them */
     struct list rows;
     struct wish wish; /* of the uses after these rows */
     struct kept kept;

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "api/field_settings.h"
 #include "api/json_text.h"
 #include "daemon/job.h"
 #include "echo/plan/advice.h"
@@ -55,6 +56,11 @@ json_t *report_status(struct daemon *daemon)
     set_measured(status, "uptime_seconds", (double)(now_ns() - daemon->started_at) / SECOND);
     set_count(status, "streams", streams);
     set_count(status, "trainers", trainers);
+    json_t *making = add_child(status, "indexing", json_array());
+    LIST_EACH (const struct making, one, &daemon->creations, link)
+        json_array_append_new(making, json_pack("{ss sI sI}", "name", one->name, "done_bytes",
+                                                (json_int_t)one->progress.done_bytes, "total_bytes",
+                                                (json_int_t)one->progress.total_bytes));
     json_t *memory = add_child(status, "memory", json_object());
     set_count(memory, "budget", daemon->memory_bytes);
     set_count(memory, "used", daemon->ring_bytes + store_bytes + read_bytes);
@@ -71,9 +77,12 @@ static json_t *describe_fields(const struct pipeline *pipeline)
         const struct wire_field *wire = &pipeline->layout.fields[i];
         json_t *field =
             add_child(fields, wire->name, field_settings_show(&pipeline->config->fields[i]));
-        if (wire->kind == WIRE_IMAGE)
-            json_object_set_new(field, "shape",
-                                json_pack("[iii]", wire->height, wire->width, wire->channels));
+        json_t *shape = wire->dimensions ? add_child(field, "shape", json_array()) : NULL;
+        for (unsigned d = 0; d < wire->dimensions; d++)
+            json_array_append_new(shape, !d && wire->kind == WIRE_PACKED
+                                             ? json_null()
+                                             : json_integer(wire->shape[d]));
+        set_text(field, "dtype", element_traits[wire->type].name);
     }
     return fields;
 }
@@ -83,6 +92,7 @@ json_t *report_stream(struct stream *stream)
     const struct source *source = stream->pipeline->source;
     json_t *report = json_pack("{ss}", "name", stream->name);
     json_object_update_new(report, json_deep_copy(stream->declared));
+    stream_settings_hide_secrets(report);
     json_object_set_new(report, "read_limit",
                         stream->fetcher.limit ? json_integer((json_int_t)stream->fetcher.limit)
                                               : json_null());
@@ -90,7 +100,9 @@ json_t *report_stream(struct stream *stream)
 
     json_t *info = add_child(report, "info", json_object());
     set_text(info, "format", source_format_names[source->format]);
-    set_count(info, "samples", source->samples);
+    set_text(info, "order", read_order_names[source->sequential ? ORDER_SHARDS : ORDER_GLOBAL]);
+    uint64_t samples = source_known_samples(source);
+    json_object_set_new(info, "samples", samples ? json_integer((json_int_t)samples) : json_null());
     set_count(info, "files", source->paths.count);
     set_count(info, "bytes", source->total_bytes);
     set_count(info, "trainers", count_trainers(stream));
@@ -255,7 +267,7 @@ static void add_costs(json_t *stats, struct stream *stream, int64_t now)
 {
     static const char *const names[WORK_KINDS] = { "decode", "augment", "after_crop", "copy" };
     const struct stream_meter *meter = &stream->meter;
-    set_count(stats, "bytes_read", stream->fetcher.bytes_read);
+    set_count(stats, "bytes_read", stream->fetcher.inputs.bytes);
     set_measured(stats, "bytes_read_per_second", average_or(&meter->byte_rate, 0));
     json_t *stages = add_child(stats, "stages", json_object());
     add_stage(stages, "read", measure_read_seconds(stream), fetcher_busy_ns(&stream->fetcher, now),
@@ -312,5 +324,8 @@ json_t *report_stats(struct stream *stream)
     json_object_set_new(stats, "jobs", jobs);
     json_object_set_new(stats, "trainers", trainers);
     add_errors(stats, &stream->bad);
+    json_t *warnings = add_child(stats, "warnings", json_array());
+    if (*stream->mixing.warning)
+        json_array_append_new(warnings, json_text_string(stream->mixing.warning));
     return stats;
 }

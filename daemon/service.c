@@ -20,6 +20,7 @@ struct creation {
     struct api_call *call;
     json_t *declared;
     bool transient;
+    struct making making;
     struct source *listed;     /* null until the files have been found */
     struct pipeline *pipeline; /* null until they have been indexed */
 };
@@ -127,10 +128,13 @@ static int prepare(const struct daemon *daemon, struct creation *creation, struc
     struct stream_config *config = creation->call->config;
     struct source *listed = creation->listed;
     if (!listed)
-        return source_list(config, &creation->listed, err);
+        return source_list(config, NULL, &creation->listed, err);
     creation->call->config = NULL;
     creation->listed = NULL;
-    TRY(pipeline_new(config, listed, &creation->pipeline, err));
+    TRY(pipeline_new(
+        config, listed,
+        &(struct index_options){ daemon->state_dir, &creation->making.progress, false },
+        &creation->pipeline, err));
     return budget_check_ring(daemon->memory_bytes, creation->pipeline, err) < 0
                ? fail(err, EINVAL, "batch_size: %s", err->message)
                : 0;
@@ -146,24 +150,29 @@ static int create_in_turn(struct daemon *daemon, struct creation *creation, json
         if (result != NOT_YET)
             return result;
         if (prepare(daemon, creation, err) < 0) {
-            if (err->code != EINVAL && err->code != ENOMEM)
+            if (err->code != EINVAL && err->code != ENOMEM && err->code != EPERM)
                 err->code = EBADMSG;
             return error_result(err);
         }
     }
 }
 
-static void count_creation(struct daemon *daemon, int change)
+static void note_creation(struct daemon *daemon, struct making *making, bool begins)
 {
     loop_lock(daemon->loop);
-    daemon->creations += (unsigned)change;
+    if (begins)
+        list_append(&daemon->creations, &making->link);
+    else
+        list_remove(&making->link);
     daemon_note_use(daemon);
     loop_unlock(daemon->loop);
 }
 
 static int create(struct service *service, struct api_call *call, json_t **reply, struct error *err)
 {
-    struct creation creation = { .call = call, .transient = !*call->name };
+    struct creation creation = { .call = call,
+                                 .transient = !*call->name,
+                                 .making.name = call->name };
     json_t *declared = creation.declared = stream_settings_show_fixed(call->config);
     AUTO_FREE char *text = json_dumps(declared, JSON_COMPACT);
     if (!text) {
@@ -175,11 +184,11 @@ static int create(struct service *service, struct api_call *call, json_t **reply
                  random_key_text(0, text));
 
     struct turn turn = { .name = call->name };
-    count_creation(service->daemon, 1);
+    note_creation(service->daemon, &creation.making, true);
     begin_turn(service, &turn);
     int result = create_in_turn(service->daemon, &creation, reply, err);
     end_turn(service, &turn);
-    count_creation(service->daemon, -1);
+    note_creation(service->daemon, &creation.making, false);
     source_free(creation.listed);
     pipeline_free(creation.pipeline);
     json_decref(declared);

@@ -8,24 +8,8 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include "base/file.h"
 #include "client/protocol.h"
-
-static int make_folders(const char *path, struct error *err)
-{
-    AUTO_FREE char *partial = strdup(path);
-    if (!partial)
-        return fail_memory(err);
-    for (char *slash = partial; (slash = strchr(slash + 1, '/')); *slash = '/') {
-        *slash = '\0';
-        mkdir(partial, 0755);
-    }
-    if (mkdir(path, 0755) < 0 && errno != EEXIST)
-        return fail(err, errno,
-                    "%s: cannot make the runtime directory: %m; choose another with "
-                    "--runtime-dir",
-                    path);
-    return 0;
-}
 
 static int lock_folder(const char *folder, int *locked, struct error *err)
 {
@@ -64,7 +48,11 @@ static int listen_at(const struct sockets *sockets, const char *folder, const ch
 
 int sockets_open(struct sockets *sockets, const char *folder, struct error *err)
 {
-    TRY(make_folders(folder, err));
+    int code = -file_make_folders(folder, 0755);
+    if (code)
+        return fail(err, code,
+                    "%s: cannot make the runtime directory: %m; choose another with --runtime-dir",
+                    folder);
     TRY(lock_folder(folder, &sockets->folder_fd, err));
     sockets_unlink(sockets); /* those of a daemon that was killed */
     TRY(listen_at(sockets, folder, DATA_SOCKET_NAME, SOCK_SEQPACKET, &sockets->data_fd, err));

@@ -9,13 +9,16 @@
 #include "api/json_text.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "daemon/connection.h"
 #include "daemon/stream.h"
 
 enum { STATE_VERSION = 1 };
+/* Journals with shard counts are renewed at up to a megabyte a second. */
+#define JOURNAL_NS_PER_BYTE 1000
 
 /* Those that decide what a batch holds. The source's path isn't one, so data may move. */
-static const char *const fingerprinted[] = { "mode",   "batch_size", "seed", "epoch_steps",
-                                             "fields", "augment",    "order" };
+static const char *const fingerprinted[] = { "mode",        "batch_size", "seed",
+                                             "epoch_steps", "fields",     "augment" };
 
 static char *dump(const json_t *value, size_t flags)
 {
@@ -32,6 +35,18 @@ static json_t *fingerprint(const struct stream *stream)
     for (size_t i = 0; i < COUNT_OF(fingerprinted); i++)
         json_object_set(print, fingerprinted[i],
                         json_object_get(stream->declared, fingerprinted[i]));
+    json_object_set_new(
+        print, "order",
+        json_string(read_order_names[source->sequential ? ORDER_SHARDS : ORDER_GLOBAL]));
+    if (source->sequential) {
+        json_object_set_new(print, "shuffle_buffer",
+                            json_integer(stream->pipeline->config->shuffle_buffer));
+        /* An evaluation is the same whether or not its shards could be counted beforehand. */
+        if (stream->pipeline->config->mode == MODE_EVAL)
+            json_object_del(print, "samples");
+    }
+    if (source->format == FORMAT_TOKENS)
+        json_object_set_new(print, "sequence_length", json_integer(source->windows.length));
     return print;
 }
 
@@ -63,10 +78,80 @@ static int open_text(const char *text, size_t length, struct error *err)
     return error_result(err);
 }
 
+static bool needs_shard_counts(const struct job *job)
+{
+    const struct source *source = job->stream->pipeline->source;
+    return source->sequential && !source->samples;
+}
+
+static int64_t shard_count(const struct job *job, size_t file)
+{
+    if (job->shard_counts && job->shard_counts[file] >= 0)
+        return job->shard_counts[file];
+    return job->stream->pipeline->source->tally->records[file];
+}
+
+/* Pairs of a count, which is -1 for unknown, and how many shards in a row have it. */
+static json_t *describe_shard_counts(const struct job *job)
+{
+    json_t *runs = json_array();
+    for (size_t file = 0, files = job->stream->pipeline->source->paths.count, run; file < files;
+         file += run) {
+        int64_t count = shard_count(job, file);
+        for (run = 1; file + run < files && shard_count(job, file + run) == count;)
+            run++;
+        if (json_array_append_new(runs, json_pack("[II]", (json_int_t)count, (json_int_t)run)) < 0)
+            break;
+    }
+    return runs;
+}
+
+int state_take_shard_counts(const struct saved_state *state, struct job *job, struct error *err)
+{
+    size_t files = job->stream->pipeline->source->paths.count, file = 0, index;
+    json_t *pair;
+    if (!state->shards || !needs_shard_counts(job))
+        return 0;
+    if (!job->shard_counts && (job->shard_counts = calloc(files, sizeof *job->shard_counts)))
+        memset(job->shard_counts, -1, files * sizeof *job->shard_counts);
+    if (!job->shard_counts)
+        return fail_memory(err);
+    json_array_foreach (state->shards, index, pair) {
+        json_int_t count, run;
+        if (json_unpack(pair, "[II]", &count, &run) < 0 || count > UINT32_MAX ||
+            (uint64_t)run > files - file)
+            return fail(err, EINVAL, "state: its counts of shards are damaged");
+        for (; run--; file++)
+            job->shard_counts[file] = MAX(job->shard_counts[file], count);
+    }
+    return 0;
+}
+
 int state_open_journal(const struct job *job, struct error *err)
 {
-    AUTO_FREE char *text = dump(job->journal, 0);
+    json_auto_t *journal = needs_shard_counts(job)
+                               ? json_pack("{so}", "shards", describe_shard_counts(job))
+                               : json_object();
+    AUTO_FREE char *text = json_object_update(journal, job->journal) < 0 ? NULL : dump(journal, 0);
     return text ? open_text(text + 1, strlen(text) - strlen("{]}"), err) : fail_memory(err);
+}
+
+void state_refresh_journal(struct feed *feed)
+{
+    struct error err;
+    if (!needs_shard_counts(feed->job) || feed->journal_fd < 0)
+        return;
+    size_t counted = feed->stream->pipeline->source->tally->counted_files;
+    if (counted == feed->journaled_shards || now_ns() < feed->journal_rests_until)
+        return;
+    int fd = state_open_journal(feed->job, &err);
+    if (fd < 0)
+        return;
+    close(feed->journal_fd);
+    feed->journal_fd = fd;
+    feed->journaled_shards = counted;
+    feed->journal_rests_until = now_ns() + lseek(fd, 0, SEEK_END) * JOURNAL_NS_PER_BYTE;
+    connection_send(feed->connection, &(uint32_t){ MESSAGE_JOURNAL }, sizeof(uint32_t), fd);
 }
 
 int state_open_definition(const struct stream *stream, struct error *err)
@@ -233,6 +318,8 @@ int state_parse(const char *text, const struct stream *stream, const struct orde
     json_array_foreach (retunes, index, retune)
         TRY(parse_retune(retune, order, state, err));
 
+    state->shards = json_incref(json_object_get(root, "shards"));
+    json_object_del(root, "shards");
     /* Ranks may be a step apart when their daemon dies. A new world size makes the step matter. */
     if (order->world_size == state->order.world_size)
         json_object_del(root, "step");
@@ -245,6 +332,7 @@ void saved_state_free(struct saved_state *state)
 {
     retune_log_free(&state->log);
     json_decref(state->journal);
+    json_decref(state->shards);
 }
 
 static int count_reads(const struct saved_state *state, uint64_t *reads, struct error *err)

@@ -9,7 +9,7 @@ struct saved_state {
     uint64_t step;
     struct order order; /* at the world size of the time */
     struct retune_log log;
-    json_t *journal;
+    json_t *journal, *shards;
 };
 
 /* Call saved_state_free afterwards, whatever the result. */
@@ -18,11 +18,15 @@ int state_parse(const char *text, const struct stream *stream, const struct orde
 void saved_state_free(struct saved_state *state);
 /* Gives a new job the state's log and origin. At another world size this replays the old plan. */
 int state_restore(struct saved_state *state, struct job *job, struct error *err);
+int state_take_shard_counts(const struct saved_state *state, struct job *job, struct error *err);
 /* The step at which the trainer goes on, in a job of the state's lineage. */
 uint64_t state_step(const struct saved_state *state, const struct job *job);
 
 int state_begin_journal(struct job *job, const struct echo_settings *initial, struct error *err);
 void state_record_retune(struct job *job, const struct retune *retune);
+/* Sends the trainer a new journal, if more shards have been counted. With those counts, a resume
+ * reads only the shards that it needs. */
+void state_refresh_journal(struct feed *feed);
 /* These return a descriptor for the trainer. */
 int state_open_journal(const struct job *job, struct error *err);
 int state_open_definition(const struct stream *stream, struct error *err);

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "daemon/feed.h"
 #include "daemon/job.h"
+#include "daemon/spool.h"
 
 /* Long enough for a script to close one loader and open the next without a new index. */
 #define TRANSIENT_IDLE_NS (10 * SECOND)
@@ -62,13 +63,19 @@ int stream_new(struct daemon *daemon, const char *name, json_t *declared, struct
     list_init(&stream->feeds);
     list_init(&stream->items);
     list_init(&stream->tasks);
+    list_init(&stream->spools);
     lane_init(&stream->lane);
     fetcher_init(&stream->fetcher, pipeline->config->read_limit);
     timer_init(&stream->pump, pump_due);
     timer_init(&stream->expiry, expire);
     list_append(&daemon->streams, &stream->link);
-    log_info("stream %s: %" PRIu64 " samples in %zu files, %s", name, pipeline->source->samples,
-             pipeline->source->paths.count, text_size(pipeline->source->total_bytes).text);
+    const struct source *source = pipeline->source;
+    if (source->samples)
+        log_info("stream %s: %" PRIu64 " samples in %zu files, %s", name, source->samples,
+                 source->paths.count, text_size(source->total_bytes).text);
+    else
+        log_info("stream %s: %zu shards, from %s", name, source->paths.count,
+                 source->paths.items[0]);
     *out = stream;
     return 0;
 }
@@ -114,12 +121,13 @@ void stream_pump(struct stream *stream)
     LIST_EACH (struct feed, feed, &stream->feeds, stream_link)
         feed_pump(feed);
     fetch_pump(stream);
+    spools_pump(stream);
     workers_submit(stream->daemon->workers, &stream->lane, &stream->tasks, stream->task_count);
     stream->task_count = 0;
 
-    if (!list_empty(&stream->jobs) || !list_empty(&stream->items))
+    if (!list_empty(&stream->jobs) || !list_empty(&stream->items) || !list_empty(&stream->spools))
         return;
-    if (stream->fetcher.reader) {
+    if (stream->fetcher.reader || stream->items_by_key.capacity) {
         fetcher_rest(&stream->fetcher);
         map_free(&stream->items_by_key);
         malloc_trim(0);

@@ -7,6 +7,7 @@
 #include "daemon/daemon.h"
 #include "daemon/fetch.h"
 #include "daemon/measure.h"
+#include "daemon/mixing.h"
 #include "daemon/totals.h"
 
 struct stream {
@@ -25,6 +26,8 @@ struct stream {
     struct map items_by_key;
     struct store *store;
     struct fetcher fetcher;
+    struct list spools;
+    struct mixing mixing;
     struct lane lane;
     struct list tasks; /* to go to the workers with the next pump */
     size_t task_count;

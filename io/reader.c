@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/log.h"
+#include "io/access.h"
 #include "io/reader_backend.h"
 
 const char *const read_backend_names[] = { "io_uring", "pread" };
@@ -40,7 +41,7 @@ int reader_new(const struct source *source, enum read_backend backend, struct ma
         return fail_memory(err);
     reader->source = source;
     reader->finished = finished;
-    if (source->extents) {
+    if (!source_is_loose(source)) {
         reader->kept = calloc(source->paths.count, sizeof *reader->kept);
         if (!reader->kept) {
             free(reader);
@@ -85,7 +86,11 @@ void reader_explain(const struct source *source, const struct read_request *requ
                     struct error *err)
 {
     const char *path = source->paths.items[request->extent.file];
-    if (request->result == -ENODATA)
+    if (request->result == -EXDEV)
+        access_refuse(path, err);
+    else if (request->result == -EACCES)
+        source_fail_access(path, EACCES, err);
+    else if (request->result == -ENODATA)
         error_set(err, ENODATA,
                   "%s: cut short or replaced since it was indexed at %" PRIu64
                   " bytes; restore it, "
@@ -134,6 +139,8 @@ bool request_opened(struct reader *reader, struct read_request *request, int res
     request->owns_fd = true;
     if (fstat(request->fd, &status) < 0)
         return finish(request, -errno);
+    if (!access_allows_fd(reader->source->allow, request->fd))
+        return finish(request, -EXDEV);
     /* Not the time stamp: people touch their data to save it from purges. */
     if ((uint64_t)status.st_size != reader->source->files[request->extent.file].size)
         return finish(request, -ENODATA);

@@ -23,9 +23,10 @@ static void serve(struct reader *reader, struct read_request *request)
         more = request_opened(reader, request, fd < 0 ? -errno : fd);
     }
     while (more) {
-        ssize_t got = pread(request->fd, request->buffer + request->done_bytes,
-                            request->extent.length - request->done_bytes,
-                            (off_t)(request->extent.offset + request->done_bytes));
+        uint64_t offset;
+        size_t length = extent_run(&request->extent, request->done_bytes, &offset);
+        ssize_t got =
+            pread(request->fd, request->buffer + request->done_bytes, length, (off_t)offset);
         more = request_progressed(reader, request, got < 0 ? -errno : got);
     }
 }

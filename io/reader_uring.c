@@ -32,14 +32,15 @@ int reader_probe_uring(void)
 static void queue_step(struct uring_reader *uring, struct read_request *request, const char *path)
 {
     struct io_uring_sqe *sqe = io_uring_get_sqe(&uring->ring);
-    if (!request)
+    if (!request) {
         io_uring_prep_poll_add(sqe, uring->inbox.fd, POLLIN);
-    else if (path)
+    } else if (path) {
         io_uring_prep_openat(sqe, AT_FDCWD, path, O_RDONLY | O_CLOEXEC, 0);
-    else
-        io_uring_prep_read(sqe, request->fd, request->buffer + request->done_bytes,
-                           request->extent.length - request->done_bytes,
-                           request->extent.offset + request->done_bytes);
+    } else {
+        uint64_t offset;
+        uint32_t length = extent_run(&request->extent, request->done_bytes, &offset);
+        io_uring_prep_read(sqe, request->fd, request->buffer + request->done_bytes, length, offset);
+    }
     io_uring_sqe_set_data(sqe, request);
 }
 

@@ -1,24 +1,39 @@
 #include "io/source.h"
 
 #include <fcntl.h>
+#include <pwd.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/stat.h>
 
+#include "base/location.h"
 #include "base/random.h"
-#include "io/codec/image.h"
-#include "io/folder.h"
-#include "io/pattern.h"
-#include "io/shards.h"
-#include "io/tar.h"
+#include "base/text.h"
+#include "io/access.h"
+#include "io/format/coco.h"
+#include "io/format/tar.h"
+#include "io/format/tokens.h"
+#include "io/index.h"
+
+/* Compressed shards are counted by unpacking them, which is cheap only up to here. */
+#define MAX_COUNTED_BYTES (2048 * MIB)
 
 int source_fail_access(const char *path, int code, struct error *err)
 {
-    if (code == EACCES)
-        return fail(err, code, "%s: %m; let the daemon's user (uid %u) read it", path, getuid());
+    if (code == EACCES) {
+        char text[1024], number[16];
+        struct passwd entry, *user = NULL;
+        getpwuid_r(geteuid(), &entry, text, sizeof text, &user);
+        number[0] = '\0';
+        text_append(number, sizeof number, "%u", geteuid());
+        const char *name = user ? user->pw_name : number;
+        return fail(err, code,
+                    "%.600s: %m; the daemon reads as the user %s. Grant that with `setfacl -R -m "
+                    "u:%s:rX FOLDER`, and `setfacl -m u:%s:x` on each folder above it",
+                    path, name, name, name);
+    }
     if (code == ENOENT || code == ENOTDIR)
         return fail(err, code, "%s: %m; check the path in \"source\"", path);
-    return fail(err, code, "%s: %m", path);
+    return fail(err, code == EPERM ? EACCES : code, "%s: %s", path, strerror(code));
 }
 
 int source_add_file(struct source *source, const char *path, const struct stat *status,
@@ -29,111 +44,97 @@ int source_add_file(struct source *source, const char *path, const struct stat *
                     "%s: not a regular file; name either files or folders in \"source\"", path);
     size_t index = source->paths.count;
     if (!ARRAY_RESERVE(source->files, source->file_capacity, index + 1) ||
-        !strings_add(&source->paths, path))
+        !strings_take(&source->paths, location_redact(path)))
         return fail_memory(err);
-    source->files[index] = (struct source_file){ (uint64_t)status->st_size, label };
+    source->files[index] =
+        (struct source_file){ .size = (uint64_t)status->st_size, .label = label };
     uint64_t hash = random_key(random_key_text(source->listing_hash, path), status->st_ino);
     hash = random_key(hash, (uint64_t)(status->st_mtim.tv_sec * SECOND + status->st_mtim.tv_nsec));
     source->listing_hash = random_key(hash, (uint64_t)status->st_size);
     return 0;
 }
 
-/* Anything but an image counts as a shard, for the index to say what is wrong with it. */
-static enum source_format format_by_content(const char *path)
+int source_add_path(struct source *source, const char *path, int32_t label, struct error *err)
 {
-    uint8_t start[TAR_BLOCK];
-    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    ssize_t length = fd < 0 ? -1 : read(fd, start, sizeof start);
-    if (length == TAR_BLOCK && tar_is_header(start))
-        return FORMAT_WEBDATASET;
-    bool image = folder_is_image_name(path) || (length > 0 && image_kind(start, (size_t)length));
-    return image ? FORMAT_FOLDER : FORMAT_WEBDATASET;
-}
-
-static int list_files(struct source *source, const struct strings *paths, struct error *err)
-{
-    for (size_t i = 0; i < paths->count; i++) {
-        struct stat status;
-        if (stat(paths->items[i], &status) < 0)
-            return source_fail_access(paths->items[i], errno, err);
-        TRY(source_add_file(source, paths->items[i], &status, -1, err));
-    }
-    if (source->format == FORMAT_AUTO)
-        source->format = format_by_content(paths->items[0]);
-    return 0;
-}
-
-static int list_folders(struct source *source, const struct stream_config *config,
-                        const struct strings *roots, struct error *err)
-{
-    AUTO_STRINGS struct strings shards = { 0 };
-    for (size_t i = 0; source->format != FORMAT_FOLDER && i < roots->count; i++)
-        TRY(folder_find_shards(roots->items[i], &shards, err));
-    if (shards.count) {
-        source->format = FORMAT_WEBDATASET;
-        return list_files(source, &shards, err);
-    }
-    if (source->format == FORMAT_WEBDATASET)
-        return fail(err, ENOENT, "%s: holds no .tar file; name the shards with a pattern",
-                    roots->items[0]);
-    source->format = FORMAT_FOLDER;
-    return folder_list(source, roots, &config->classes, err);
-}
-
-static int list(struct source *source, const struct stream_config *config, struct error *err)
-{
-    AUTO_STRINGS struct strings paths = { 0 };
-    for (size_t i = 0; i < config->source.count; i++)
-        TRY(pattern_expand(config->source.items[i], &paths, err));
-    if (!paths.count)
-        return fail(err, EINVAL, "source: names no file");
     struct stat status;
-    if (stat(paths.items[0], &status) < 0)
-        return source_fail_access(paths.items[0], errno, err);
-    source->format = config->format;
-    TRY(S_ISDIR(status.st_mode) ? list_folders(source, config, &paths, err)
-                                : list_files(source, &paths, err));
-    /* Shards carry numbers only, and the setting names them. */
-    for (size_t i = source->classes.count; i < config->classes.count; i++)
-        if (!strings_add(&source->classes, config->classes.items[i]))
-            return fail_memory(err);
-    return 0;
+    TRY(access_check(source->allow, path, err));
+    if (stat(path, &status) < 0)
+        return source_fail_access(path, errno, err);
+    return source_add_file(source, path, &status, label, err);
 }
 
-int source_list(const struct stream_config *config, struct source **out, struct error *err)
+int source_open(const struct source *source, const char *path, struct error *err)
 {
-    struct source *source = calloc(1, sizeof *source);
-    if (!source)
-        return fail_memory(err);
-    int result = list(source, config, err);
-    if (result < 0)
-        source_free(source);
-    else
-        *out = source;
-    return result;
+    /* Without O_NONBLOCK, a named pipe in a file's place would hang the opening. */
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return source_fail_access(path, errno, err);
+    if (access_allows_fd(source->allow, fd))
+        return fd;
+    close(fd);
+    return access_refuse(path, err);
 }
 
-/* Saved loader states hold this value, so it can never change. */
-static uint64_t fingerprint(const struct source *source)
+/* Saved loader states hold fingerprints, so how they are made can never change. */
+static int index_loose_files(struct source *source, struct error *err)
 {
-    uint64_t hash = 0;
-    for (uint64_t i = 0; i < source->samples; i++) {
-        if (source->extents) {
-            hash = random_key(hash, source->extents[i].signature);
-            continue;
-        }
-        hash = random_key_text(hash, strrchr(source->paths.items[i], '/') + 1);
-        hash =
-            random_key(random_key(hash, source->files[i].size), (uint64_t)source->files[i].label);
+    for (size_t i = 0; i < source->paths.count; i++) {
+        const struct source_file *file = &source->files[i];
+        if (file->size > MAX_SAMPLE_BYTES)
+            return fail(err, EFBIG, "%s: larger than the %s that a sample may have; remove it",
+                        source->paths.items[i], text_size(MAX_SAMPLE_BYTES).text);
+        source->total_bytes += file->size;
+        source->largest_bytes = MAX(source->largest_bytes, file->size);
+        uint64_t hash =
+            random_key_text(source->fingerprint, text_base_name(source->paths.items[i]));
+        source->fingerprint = random_key(random_key(hash, file->size), (uint64_t)file->label);
     }
-    return hash;
+    source->samples = source->paths.count;
+    return 0;
 }
 
-int source_index(struct source *source, struct error *err)
+static int index_sequential(struct source *source, const struct stream_config *config,
+                            const struct index_options *options, struct error *err)
 {
-    TRY(source->format == FORMAT_FOLDER ? folder_index(source, err) : shards_index(source, err));
-    source->fingerprint = fingerprint(source);
+    size_t count = source->paths.count;
+    source->tally = calloc(1, sizeof *source->tally + count * sizeof source->tally->records[0]);
+    if (!source->tally)
+        return fail_memory(err);
+    bool local = true;
+    uint64_t names = 0, bytes = 0;
+    for (size_t i = 0; i < count; i++) {
+        char name[NAME_BYTES] = "";
+        const char *base = text_base_name(source->paths.items[i]);
+        text_append(name, sizeof name, "%.*s", (int)strcspn(base, "?'\" "), base);
+        names = random_key_text(names, name);
+        local &= location_is_local(source->locations.items[i]);
+        bytes += source->files[i].size;
+        source->tally->records[i] = -1;
+    }
+    bool cheap = local && bytes <= MAX_COUNTED_BYTES;
+    if (options->always_count || (cheap && !config->epoch_steps))
+        TRY(index_shards(source, options, err));
+    for (size_t i = 0; source->samples && i < count; i++) {
+        uint64_t end = i + 1 < count ? source->files[i + 1].first_sample : source->samples;
+        source->tally->records[i] = (int64_t)(end - source->files[i].first_sample);
+        source->tally->counted_files++;
+    }
+    source->fingerprint = names;
+    source->total_bytes = MAX(source->total_bytes, bytes);
     return 0;
+}
+
+int source_index(struct source *source, const struct stream_config *config,
+                 const struct index_options *options, struct error *err)
+{
+    if (source->sequential)
+        return index_sequential(source, config, options, err);
+    if (source->format == FORMAT_TOKENS)
+        return tokens_index(source, config, err);
+    if (source->format == FORMAT_COCO)
+        TRY(coco_index(source, err));
+    return source_is_loose(source) ? index_loose_files(source, err)
+                                   : index_shards(source, options, err);
 }
 
 void source_free(struct source *source)
@@ -141,16 +142,60 @@ void source_free(struct source *source)
     if (!source)
         return;
     strings_free(&source->paths);
+    strings_free(&source->locations);
     strings_free(&source->classes);
+    strings_free(&source->headers);
+    strings_free(&source->allowed);
+    coco_free(source->coco);
     free(source->files);
-    free(source->extents);
+    free(source->entries);
+    free(source->pieces);
+    free(source->tally);
     free(source);
 }
 
-struct extent source_extent(const struct source *source, uint64_t sample)
+uint32_t source_file_of(const struct source *source, uint64_t sample)
 {
-    if (source->extents)
-        return source->extents[sample];
-    return (struct extent){ .length = (uint32_t)source->files[sample].size,
-                            .file = (uint32_t)sample };
+    if (source_is_loose(source))
+        return (uint32_t)sample;
+    size_t low = 0;
+    for (size_t count = source->paths.count; count > 1; count -= count / 2)
+        low += source->files[low + count / 2].first_sample <= sample ? count / 2 : 0;
+    return (uint32_t)low;
+}
+
+struct extent source_extent(const struct source *source, uint64_t pass, uint64_t sample)
+{
+    uint32_t file = source_file_of(source, sample);
+    if (source_is_loose(source))
+        return (struct extent){ .length = (uint32_t)source->files[file].size, .file = file };
+    if (source->format == FORMAT_TOKENS)
+        return tokens_extent(source, file, pass, sample);
+    struct index_entry entry = source->entries[sample];
+    if (!(entry.offset & SCATTERED))
+        return (struct extent){ entry.offset, entry.length, file, NULL };
+    const struct index_piece *pieces = &source->pieces[entry.offset & ~SCATTERED];
+    return (struct extent){ (uint64_t)pieces->block * TAR_BLOCK, entry.length, file, pieces };
+}
+
+uint32_t extent_run(const struct extent *extent, uint32_t done, uint64_t *offset)
+{
+    const struct index_piece *piece = extent->pieces;
+    if (!piece) {
+        *offset = extent->offset + done;
+        return extent->length - done;
+    }
+    for (; done >= (uint32_t)piece->blocks * TAR_BLOCK; piece++)
+        done -= (uint32_t)piece->blocks * TAR_BLOCK;
+    *offset = (uint64_t)piece->block * TAR_BLOCK + done;
+    return (uint32_t)piece->blocks * TAR_BLOCK - done;
+}
+
+uint64_t source_known_samples(const struct source *source)
+{
+    uint64_t samples = source->samples;
+    if (!samples && source->tally->counted_files == source->paths.count)
+        for (size_t i = 0; i < source->paths.count; i++)
+            samples += (uint64_t)source->tally->records[i];
+    return samples;
 }

@@ -233,7 +233,7 @@ int echod_cuda_upload(struct echod_cuda *cuda, const struct echod_batch *batch, 
 {
     const struct echod_tensor *images = echod_field(batch, field);
     uint32_t type = format->type;
-    if (!images || images->type != ECHOD_UINT8)
+    if (!images || !images->is_image)
         return cuda_fail(EINVAL, "the stream has no image field \"%s\"", field);
     if (type != ECHOD_UINT8 && type != ECHOD_FLOAT32 && type != ECHOD_FLOAT16 &&
         type != ECHOD_BFLOAT16)

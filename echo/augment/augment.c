@@ -85,12 +85,45 @@ static bool skip_views(const struct recipe *recipe, unsigned *next)
     return mirror;
 }
 
+static int run_effect(struct augmenter *augmenter, const struct stage *stage,
+                      const struct pixels *in, bool mirror, uint8_t *out)
+{
+    const struct effect *effect = &stage->effect;
+    bool as_it_is = !mirror && !memcmp(&stage->window, &stage->input, sizeof stage->window);
+    uint8_t *result =
+        as_it_is ? out
+                 : scratch_get(&augmenter->effect_output, region_bytes(in->region, in->channels));
+    if (!result)
+        return -ENOMEM;
+    /* `in` counts from the corner of an earlier stage's image, where a crop lies between. */
+    struct pixels placed = *in;
+    placed.region = stage->input;
+    if (effect->kind == EFFECT_ERASE)
+        erase_run(stage->op, effect, &placed, result);
+    else if (effect->kind == EFFECT_AFFINE)
+        affine_run(stage->op, effect->matrix, &placed, result);
+    else if (effect->kind == EFFECT_SHARPNESS)
+        sharpen_run(effect->amount, &placed, result);
+    else if (effect->kind != EFFECT_BLUR)
+        colour_run(effect, &placed, result);
+    else if (!blur_run(stage->op, effect->amount, &placed, result, &augmenter->blur_rows))
+        return -ENOMEM;
+    if (!as_it_is) {
+        struct pixels whole = pixels_packed(result, stage->input, in->channels);
+        struct pixels window = pixels_view(&whole, stage->window);
+        copy_pixels(&window, mirror, out);
+    }
+    return 0;
+}
+
 /* A null stage copies. */
 static int run_stage(struct augmenter *augmenter, const struct stage *stage,
                      const struct pixels *in, bool mirror, uint8_t *out)
 {
     if (!stage) {
         copy_pixels(in, mirror, out);
+    } else if (stage->kind == STAGE_EFFECT) {
+        return run_effect(augmenter, stage, in, mirror, out);
     } else if (stage->kind == STAGE_PAD) {
         pad(stage, in, mirror, out);
     } else {
@@ -127,4 +160,6 @@ void augmenter_trim(struct augmenter *augmenter, size_t keep_bytes)
     resizer_trim(&augmenter->resizer, keep_bytes);
     scratch_trim(&augmenter->stage_outputs[0], keep_bytes);
     scratch_trim(&augmenter->stage_outputs[1], keep_bytes);
+    scratch_trim(&augmenter->effect_output, keep_bytes);
+    scratch_trim(&augmenter->blur_rows, keep_bytes);
 }

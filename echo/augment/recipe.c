@@ -2,23 +2,37 @@
 
 #include <math.h>
 
-#include "base/random.h"
+#include "echo/augment/boxes.h"
 
 enum { CROP_TRIES = 10 };
+
+static void append(struct recipe *recipe, struct stage stage)
+{
+    stage.in_width = recipe->width;
+    stage.in_height = recipe->height;
+    recipe->stages[recipe->count++] = stage;
+    recipe->width = stage.frame.width;
+    recipe->height = stage.frame.height;
+    if (recipe->boxes)
+        boxes_follow(recipe->boxes, &stage);
+}
 
 static void add_stage(struct recipe *recipe, enum stage_kind kind, const struct op *op,
                       struct region frame)
 {
     bool same_size = frame.width == recipe->width && frame.height == recipe->height;
-    if (kind != STAGE_FLIP && same_size && !frame.x && !frame.y)
-        return;
-    recipe->stages[recipe->count++] = (struct stage){ .kind = kind,
-                                                      .op = op,
-                                                      .in_width = recipe->width,
-                                                      .in_height = recipe->height,
-                                                      .frame = frame };
-    recipe->width = frame.width;
-    recipe->height = frame.height;
+    if (kind == STAGE_FLIP || !same_size || frame.x || frame.y)
+        append(recipe, (struct stage){ .kind = kind, .op = op, .frame = frame });
+}
+
+static void add_effects(struct recipe *recipe, const struct op *op, struct random *random)
+{
+    struct effect effects[MAX_OP_EFFECTS];
+    struct region frame = { 0, 0, recipe->width, recipe->height };
+    unsigned count = draw_effects(op, frame.width, frame.height, random, effects);
+    for (unsigned i = 0; i < count; i++)
+        append(recipe, (struct stage){
+                           .kind = STAGE_EFFECT, .op = op, .frame = frame, .effect = effects[i] });
 }
 
 static void add_resize(struct recipe *recipe, const struct op *op, int64_t width, int64_t height)
@@ -130,6 +144,12 @@ static int draw_op(struct recipe *recipe, const struct op *op, struct random *ra
             add_stage(recipe, STAGE_FLIP, op,
                       (struct region){ 0, 0, recipe->width, recipe->height });
         break;
+    case OP_IOU_CROP:
+        add_stage(recipe, STAGE_CROP, op,
+                  boxes_choose_crop(recipe->boxes, op, recipe->width, recipe->height, random));
+        break;
+    default:
+        add_effects(recipe, op, random);
     }
     return 0;
 }
@@ -162,6 +182,8 @@ static struct region stage_input(const struct stage *stage)
         struct resize resize = stage_resize(stage);
         return resize_input(&resize);
     }
+    if (stage->kind == STAGE_EFFECT)
+        return effect_is_local(&stage->effect) ? input : stage->frame;
     if (stage->kind == STAGE_FLIP) {
         input.x = stage->in_width - input.x - input.width;
         return input;
@@ -178,8 +200,9 @@ uint64_t recipe_key(uint64_t seed, uint64_t pass, uint64_t sample, unsigned use,
 }
 
 int recipe_draw(struct recipe *recipe, const struct op_list *list, unsigned first, unsigned end,
-                int32_t width, int32_t height, uint64_t key, struct error *err)
+                int32_t width, int32_t height, struct boxes *boxes, uint64_t key, struct error *err)
 {
+    recipe->boxes = boxes;
     recipe->width = width;
     recipe->height = height;
     recipe->count = 0;

@@ -78,6 +78,10 @@ uint64_t order_scale_step(const struct order *order, const struct order *next, u
 struct origin order_carry_over(const struct order *order, const struct order *next, uint64_t step,
                                uint64_t reads, uint64_t epoch_steps)
 {
+    /* Ranks have made different numbers of passes, but none more than it has reads. */
+    if (order->sequential)
+        return (struct origin){ order_scale_step(order, next, step, epoch_steps),
+                                order->origin.pass + reads + 1, 0 };
     struct pass_sample place = place_of(order, reads, 0);
     struct origin origin = { order_scale_step(order, next, step, epoch_steps), place.pass,
                              place.sample };

@@ -9,10 +9,14 @@ struct origin {
     uint64_t position; /* how much of that pass all ranks had read */
 };
 
+/* Stands for the samples of a source that hasn't been counted. */
+#define UNCOUNTED_SAMPLES (UINT64_C(1) << 48)
+
 struct order {
     uint64_t seed, samples;
     uint32_t batch_size, rank, world_size;
-    bool shuffled; /* training; evaluation goes in source order and cuts nothing */
+    bool shuffled;   /* training; evaluation goes in source order and cuts nothing */
+    bool sequential; /* read numbers get their samples from a sequence of shards, not from here */
     struct origin origin;
 };
 

@@ -133,3 +133,27 @@ bool schedule_settled(const struct schedule *schedule)
         return false;
     return schedule->kind == SCHEDULE_SHUFFLE || spaced_settled(schedule);
 }
+
+static int compare_reads(const void *left, const void *right)
+{
+    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+int64_t schedule_owed_reads(const struct schedule *schedule, uint64_t **reads)
+{
+    size_t queued = schedule->queue.length, entries = queued + schedule->shuffle.pool_length,
+           count = 0;
+    size_t unit_rows = schedule->whole_batches ? schedule->batch_size : 1;
+    *reads = calloc(entries * unit_rows + 1, sizeof **reads);
+    if (!*reads)
+        return -ENOMEM;
+    for (size_t i = 0; i < entries; i++) {
+        const struct entry *entry =
+            i < queued ? queue_at(&schedule->queue, i) : &schedule->shuffle.pool[i - queued];
+        for (size_t row = 0; entry->used && entry->used < entry->count && row < unit_rows; row++)
+            (*reads)[count++] = entry->read + row;
+    }
+    qsort(*reads, count, sizeof **reads, compare_reads);
+    return (int64_t)count;
+}

@@ -30,3 +30,6 @@ bool schedule_skip(struct schedule *schedule, uint64_t steps);
 uint64_t schedule_reads(const struct schedule *schedule);
 /* Whether batches hold the share of fresh samples that the factor implies. */
 bool schedule_settled(const struct schedule *schedule);
+/* Gives the reads that have uses to come, in rising order, in memory that the caller frees.
+ * Returns how many, or -ENOMEM. */
+int64_t schedule_owed_reads(const struct schedule *schedule, uint64_t **reads);

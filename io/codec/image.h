@@ -9,6 +9,7 @@
 struct image_info {
     int32_t width, height;
     int32_t column_step; /* decoded regions start at multiples of this; 0: only whole rows */
+    bool whole;          /* any region costs a whole decode */
 };
 
 struct image_decoder;
@@ -17,11 +18,17 @@ struct image_decoder;
 struct image_decoder *image_decoder_new(void);
 void image_decoder_free(struct image_decoder *decoder);
 
+/* Frees working memory beyond `keep_bytes`. */
+void image_decoder_trim(struct image_decoder *decoder, size_t keep_bytes);
+
 /* Names the kind of image that the bytes begin like, or returns null. */
 const char *image_kind(const uint8_t *bytes, size_t length);
-/* Reads the headers. The bytes must stay until image_decode or the next image_open. */
-int image_open(struct image_decoder *decoder, const uint8_t *bytes, size_t length,
+/* Reads the headers. The bytes must stay until image_decode or the next image_open. With `upright`,
+ * sizes and regions are those of the image as its EXIF orientation turns it. */
+int image_open(struct image_decoder *decoder, const uint8_t *bytes, size_t length, bool upright,
                struct image_info *info, struct error *err);
+/* The open image's EXIF orientation, 1 to 8. */
+unsigned image_orientation(const struct image_decoder *decoder);
 /* Widens a region to one that can be decoded with `wanted` exactly as in a full decode. */
 struct region image_decodable(const struct image_info *info, struct region wanted);
 /* Decodes a region from image_decodable as RGB or grey, once for each image_open. */

@@ -28,7 +28,14 @@ static void escape_with_error(j_common_ptr jpeg)
     char message[JMSG_LENGTH_MAX];
     jpeg->err->format_message(jpeg, message);
     int code = jpeg->err->msg_code == JERR_OUT_OF_MEMORY ? ENOMEM : EBADMSG;
-    error_set(decoder->err, code, "cannot decode the JPEG: %s", message);
+    int detail = jpeg->err->msg_parm.i[0];
+    if (jpeg->err->msg_code == JERR_SOF_UNSUPPORTED)
+        error_set(decoder->err, code, "a %s JPEG, which echod can't decode",
+                  detail % 4 == 3 ? "lossless" : "hierarchical");
+    else if (jpeg->err->msg_code == JERR_BAD_PRECISION)
+        error_set(decoder->err, code, "a %d-bit JPEG, and echod decodes only 8 bits", detail);
+    else
+        error_set(decoder->err, code, "cannot decode the JPEG: %s", message);
     longjmp(decoder->escape, 1);
 }
 
@@ -107,7 +114,7 @@ int jpeg_decoder_open(struct jpeg_decoder *decoder, const uint8_t *bytes, size_t
     /* Smoothing of unfinished progressive images looks whole blocks sideways. */
     int column_step = DCTSIZE * (jpeg->num_components == 1 ? 1 : jpeg->max_h_samp_factor);
     *info = (struct image_info){ (int32_t)jpeg->image_width, (int32_t)jpeg->image_height,
-                                 jpeg->progressive_mode ? 0 : column_step };
+                                 jpeg->progressive_mode ? 0 : column_step, false };
     return 0;
 }
 
@@ -129,7 +136,7 @@ static void convert_row(const uint8_t *in, size_t in_channels, uint8_t *out, siz
         if (out_channels == 3)
             memcpy(out, rgb, 3);
         else
-            *out = (uint8_t)((19595 * rgb[0] + 38470 * rgb[1] + 7471 * rgb[2] + 32768) >> 16);
+            *out = pixel_luma(rgb);
     }
 }
 

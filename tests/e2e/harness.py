@@ -38,7 +38,7 @@ class Daemon:
             self.process = subprocess.Popen(
                 [*wrapper, BUILD / "echod", "--runtime-dir", self.folder, *map(str, flags)],
                 stderr=log,
-                env={**os.environ, **(env or {})},
+                env={**os.environ, "XDG_STATE_HOME": self._scratch.name, **(env or {})},
             )
         wait_until(lambda: " ready in " in self.log or self.process.poll() is not None)
         assert self.process.poll() is None, self.log
@@ -91,6 +91,25 @@ class Daemon:
             self.stop()
         finally:
             self._scratch.cleanup()
+
+
+def echoctl(*arguments, status=0, env=None):
+    """Returns what it printed, on both streams."""
+    command = [BUILD / "echoctl", *map(str, arguments)]
+    done = subprocess.run(
+        command, capture_output=True, text=True, env={**os.environ, **(env or {})}
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    assert "Sanitizer" not in done.stderr, done.stderr
+    return done.stdout + (done.stderr if status else "")
+
+
+def rows_of(loader, field):
+    return [
+        row.copy() if isinstance(row, np.ndarray) else row
+        for batch in loader
+        for row in batch[field]
+    ]
 
 
 def picture(seed, size=None):

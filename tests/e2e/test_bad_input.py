@@ -1,6 +1,6 @@
 """Each fault of the user's gets a message with its place, its cause and a remedy."""
 
-import gzip
+import lzma
 import re
 import tarfile
 from pathlib import Path
@@ -40,7 +40,7 @@ def test_a_missing_source(daemon, shard):
     assert f"{folder}/x*.tar: matches no file" in refusal(daemon, source=f"{folder}/x*.tar")
     assert "relative" in refusal(daemon, source="a.tar")
     assert "never closed" in refusal(daemon, source=f"{folder}/{{0..3.tar")
-    assert "reads local files" in refusal(daemon, source="s3://bucket/a.tar")
+    assert "not ftp; use a command" in refusal(daemon, source="ftp://127.0.0.1/a.tar")
 
 
 def test_an_empty_source(daemon, tmp_path):
@@ -84,8 +84,8 @@ def test_a_shard_never_ends_early_in_silence(daemon, shard):
 
 
 def test_files_that_are_no_plain_shards(daemon, shard):
-    shard.write_bytes(gzip.compress(shard.read_bytes()))
-    assert "a.tar: compressed with gzip" in refusal(daemon, source=str(shard))
+    shard.write_bytes(lzma.compress(shard.read_bytes()))
+    assert "a.tar: compressed with xz" in refusal(daemon, source=str(shard))
     shard.write_text("<html>Not found</html>")
     assert "a.tar: not a tar archive" in refusal(daemon, source=str(shard))
     write_shard(shard, [("k", {"jpg": jpeg(0), "JPG": jpeg(1)})])
@@ -94,9 +94,9 @@ def test_files_that_are_no_plain_shards(daemon, shard):
     assert 'only: mp, ten; say what to take in "fields"' in refusal(daemon, source=str(shard))
 
 
-def test_members_that_lie_apart(daemon, shard):
+def test_members_that_lie_apart_in_a_shard_that_is_streamed(daemon, shard):
     write_shard(shard, [(key, {e: m[e]}) for e in ("cls", "jpg") for key, m in labelled(40, SIZE)])
-    assert "tar --sort=name" in refusal(daemon, source=str(shard))
+    assert "tar --sort=name" in refusal(daemon, source=str(shard), order="shards")
 
 
 def test_images_of_different_sizes(daemon, shard):

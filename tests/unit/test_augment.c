@@ -23,8 +23,32 @@ static struct pixels noise(struct random *random, uint32_t largest_side)
     return image;
 }
 
+static struct op random_effect(struct random *random)
+{
+    struct op op = { .kind = pick(random, OP_COLOR_JITTER, OP_RANDOM_ERASING),
+                     .p = 0.8,
+                     .brightness = { 0.5, 1.5 },
+                     .contrast = { 0.5, 1.5 },
+                     .saturation = { 0, 2 },
+                     .hue = { -0.5, 0.5 },
+                     .sigma = { 0.1, 3 },
+                     .threshold = 100,
+                     .num_ops = 3,
+                     .num_magnitude_bins = 31,
+                     .scale = { 0.02, 0.33 },
+                     .ratio = { 0.3, 3.3 } };
+    op.kernel_size[0] = 2 * pick(random, 0, 12) + 1;
+    op.kernel_size[1] = 2 * pick(random, 0, 12) + 1;
+    op.magnitude = pick(random, 0, 30);
+    op.interpolation = pick(random, BILINEAR, NEAREST);
+    op.value.random = pick(random, 0, 1);
+    return op;
+}
+
 static struct op random_op(struct random *random)
 {
+    if (!pick(random, 0, 2))
+        return random_effect(random);
     struct op op = { .kind = pick(random, OP_RANDOM_RESIZED_CROP, OP_FLIP), .p = 0.5 };
     if (op.kind == OP_FLIP)
         return op;
@@ -59,7 +83,7 @@ static struct pixels apply(enum isa isa, const struct op_list *list, unsigned fi
     struct recipe recipe;
     struct error err;
     struct augmenter augmenter = { .resizer.isa = isa };
-    CHECK(recipe_draw(&recipe, list, first, end, image->region.width, image->region.height,
+    CHECK(recipe_draw(&recipe, list, first, end, image->region.width, image->region.height, NULL,
                       check_seed, &err) == 0,
           "%s", err.message);
     struct region input = recipe.input, region = { 0, 0, recipe.width, recipe.height };

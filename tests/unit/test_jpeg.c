@@ -71,7 +71,7 @@ static int decode(struct encoded file, struct region wanted, uint32_t channels, 
 {
     struct image_info info;
     struct error err;
-    CHECK(image_open(decoder, file.bytes, file.length, &info, &err) == 0, "%s", err.message);
+    CHECK(image_open(decoder, file.bytes, file.length, false, &info, &err) == 0, "%s", err.message);
     struct region region = image_decodable(&info, wanted);
     *out = pixels_packed(allocate(region_bytes(region, channels), 1), region, channels);
     int result = image_decode(decoder, out, &err);
@@ -84,7 +84,7 @@ static bool check_crops(struct encoded file, struct random *random)
 {
     struct image_info info;
     struct error err;
-    if (image_open(decoder, file.bytes, file.length, &info, &err) < 0 ||
+    if (image_open(decoder, file.bytes, file.length, false, &info, &err) < 0 ||
         (int64_t)info.width * info.height > 10000000)
         return false;
     struct pixels whole, part;
@@ -130,8 +130,8 @@ static void a_file_cut_anywhere_is_bad(struct random *random)
         AUTO_FREE uint8_t *cut = memcpy(allocate(length, 1), file.bytes, length);
         struct image_info info;
         struct error err;
-        CHECK(image_open(decoder, cut, length, &info, &err) == -EBADMSG, "%zu of %lu bytes pass",
-              length, file.length);
+        CHECK(image_open(decoder, cut, length, false, &info, &err) == -EBADMSG,
+              "%zu of %lu bytes pass", length, file.length);
     }
     free(file.bytes);
 }

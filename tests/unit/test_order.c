@@ -33,7 +33,9 @@ static void ranks_get_disjoint_parts_of_each_pass(struct random *random)
 static void passes_are_shuffled_evenly(struct random *random)
 {
     enum { MOST = 200, PASSES_EACH = 200 };
-    struct order order = { random_next(random), pick(random, 3, MOST), 1, 0, 1, true, { 0 } };
+    struct order order = {
+        random_next(random), pick(random, 3, MOST), 1, 0, 1, true, false, { 0 }
+    };
     uint64_t samples = order.samples, passes = samples * PASSES_EACH;
     double first[MOST] = { 0 }, distance[MOST] = { 0 }, first_chi = 0, distance_chi = 0;
     for (uint64_t pass = 0; pass < passes; pass++) {

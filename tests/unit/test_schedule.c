@@ -44,7 +44,7 @@ static void ledger_open(struct ledger *ledger, struct random *random, uint32_t b
                         const struct echo_settings *settings)
 {
     *ledger = (struct ledger){ .batch_size = batch_size };
-    struct order order = { random_next(random), 1000000, batch_size, 0, 1, true, { 0 } };
+    struct order order = { random_next(random), 1000000, batch_size, 0, 1, true, false, { 0 } };
     retune_log_init(&ledger->log, settings);
     CHECK(plan_init(&ledger->plan, &order, &ledger->log) == 0, "no plan");
 }

@@ -3,8 +3,8 @@
 
 #include "base/map.h"
 #include "base/text.h"
+#include "io/format/webdataset.h"
 #include "io/pattern.h"
-#include "io/tar.h"
 #include "tests/unit/check.h"
 
 static void braces_expand_as_in_webdataset(struct random *random)
@@ -47,7 +47,7 @@ static void member_names_split_at_the_first_dot_of_the_base(struct random *rando
     (void)random;
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         AUTO_FREE char *name = strdup(cases[i][0]);
-        const char *extension = tar_split_name(name);
+        const char *extension = member_split_name(name);
         CHECK(cases[i][1]
                   ? extension && !strcmp(name, cases[i][1]) && !strcmp(extension, cases[i][2])
                   : !extension,

@@ -192,7 +192,7 @@ static struct simulation *start(struct random *random, struct machine machine, u
     *sim = (struct simulation){ .random = random, .machine = machine, .now = 100 };
     retune_log_init(&sim->log, &(struct echo_settings){ FACTOR_AUTO, point, 32 * BATCH,
                                                         SCHEDULE_SPACED, 8 * FACTOR_ONE });
-    struct order order = { 1, 1000000, BATCH, 0, 1, true, { 0 } };
+    struct order order = { 1, 1000000, BATCH, 0, 1, true, false, { 0 } };
     CHECK(plan_init(&sim->plan, &order, &sim->log) == 0, "no plan");
     for (unsigned i = 0; i < AHEAD; i++)
         plan_step(sim);

@@ -59,9 +59,10 @@ class Tensor(ctypes.Structure):
         ("data", c_void_p),
         ("rows", POINTER(c_void_p)),
         ("lengths", POINTER(c_size_t)),
-        ("shape", c_int64 * 4),
+        ("shape", c_int64 * 8),
         ("dimensions", c_uint32),
         ("type", c_uint32),
+        ("is_image", c_uint32),
     )
 
 
@@ -81,6 +82,7 @@ class BatchInfo(ctypes.Structure):
         ("bad", POINTER(POINTER(BadSample))),
         ("rows", c_uint32),
         ("bad_count", c_uint32),
+        ("ring", c_uint64),
     )
 
 
@@ -118,7 +120,7 @@ info = _declare(_instant, "info", POINTER(Info), c_void_p)
 step = _declare(_instant, "step", c_uint64, c_void_p)
 seek = _declare(_instant, "seek", c_int, c_void_p, c_uint64)
 held = _declare(_instant, "held", c_uint, c_void_p)
-batch_info = _declare(_instant, "batch_info", POINTER(BatchInfo), c_void_p)
+batch_info = _declare(_instant, "batch_info", c_void_p, c_void_p)
 field = _declare(_instant, "field", POINTER(Tensor), c_void_p, c_char_p)
 release = _declare(_instant, "release", None, c_void_p)
 _error = _declare(_instant, "error", c_char_p)

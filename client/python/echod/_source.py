@@ -18,7 +18,7 @@ def _variable(match: re.Match[str]) -> str:
 
 def _resolve_one(part: str) -> str:
     part = os.path.expanduser(re.sub(r"\$\{(\w+)\}", _variable, part))
-    if not part or re.match(r"\{*/|[a-z0-9]+://|pipe:", part):
+    if not part or re.match(r"\{*/|[A-Za-z0-9]+://|pipe:", part):
         return part
     return os.path.join(os.getcwd(), part.removeprefix("./"))
 
@@ -26,7 +26,8 @@ def _resolve_one(part: str) -> str:
 def resolve(source: object) -> object:
     """Makes paths absolute, and fills in `~` and WebDataset's `${X}`."""
     if isinstance(source, (str, bytes, os.PathLike)):
-        return "::".join(map(_resolve_one, os.fsdecode(source).split("::")))
+        parts = re.split(r"::(?![0-9a-fA-F:.]*\])", os.fsdecode(source))  # but not in [::1]
+        return "::".join(map(_resolve_one, parts))
     if isinstance(source, Iterable) and not isinstance(source, dict):
         return [resolve(part) for part in source]
     return source

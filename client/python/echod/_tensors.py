@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from . import _cuda, _native
-from .batch import Lease, images_of
+from .batch import Lease, Maker, array_maker
 from .errors import Error
 
 _TYPES = {
@@ -47,7 +47,7 @@ class Converter:
             raise Error(
                 "mean and std need a floating-point dtype, as uint8 images stay as they are"
             )
-        self.device, self.dtype = device, dtype
+        self.device, self.dtype, self._on_host = device, dtype, device.type == "cpu"
         self._mean, self._std = _per_channel("mean", mean, 0), _per_channel("std", std, 1)
         self._format = _native.Format(_TYPES[dtype], (*self._mean * 3,)[:3], (*self._std * 3,)[:3])
 
@@ -57,30 +57,31 @@ class Converter:
 
     def _on_cpu(self, tensor: _native.Tensor, wanted: _native.Format) -> torch.Tensor:
         dtype = torch.uint8 if wanted.type == _native.UINT8 else self.dtype
-        images = torch.empty(tuple(tensor.shape), dtype=dtype, device="cpu")
+        images = torch.empty(tensor.shape[:4], dtype=dtype, device="cpu")
         _native.check(_native.convert(tensor, wanted, images.data_ptr()))
         return images
 
-    def images(
-        self, lease: Lease, field: bytes, tensor: _native.Tensor, copy: bool
-    ) -> torch.Tensor:
-        """As [B, H, W, C]."""
-        if self.dtype == torch.uint8 and tensor.data and not copy:
-            return self.move(torch.from_numpy(images_of(lease, field, tensor, False)))
-        return self.move(self._on_cpu(tensor, self._format))
+    def image_maker(self, field: bytes, tensor: _native.Tensor) -> Maker:
+        """Its images are [B, C, H, W]."""
+        in_place = array_maker(field, tensor) if self.dtype == torch.uint8 and tensor.data else None
+
+        def make(lease: Lease, copy: bool) -> torch.Tensor:
+            if in_place and not copy:  # NumPy turns the axes in a fraction of torch's time
+                return self.move(torch.from_numpy(in_place(lease, False).transpose(0, 3, 1, 2)))
+            return self.move(self._on_cpu(tensor, self._format)).permute(0, 3, 1, 2)
+
+        return make
 
     def move(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor if self.device.type == "cpu" else tensor.to(self.device)
+        return tensor if self._on_host else tensor.to(self.device)
+
+    def _as_tensors(self, value: Any) -> Any:
+        if type(value) is np.ndarray:
+            return self.move(torch.from_numpy(value))
+        return list(map(self._as_tensors, value)) if type(value) is list else value
 
     def assemble(self, fields: Sequence[Any], lease: Lease) -> tuple[Any, ...]:
-        return tuple(
-            self.move(torch.from_numpy(value))
-            if isinstance(value, np.ndarray)
-            else value.permute(0, 3, 1, 2)
-            if isinstance(value, torch.Tensor)
-            else value
-            for value in fields
-        )
+        return tuple(map(self._as_tensors, fields))
 
     def working(self) -> contextlib.AbstractContextManager[Any]:
         """The context in which a batch is made and transformed."""
@@ -112,11 +113,12 @@ class CudaConverter(Converter):
         warnings.warn(f"echod uses torch's slower copy to the GPU: {why}", stacklevel=2)
         self.close()
 
-    def images(
-        self, lease: Lease, field: bytes, tensor: _native.Tensor, copy: bool
-    ) -> torch.Tensor:
+    def image_maker(self, field: bytes, tensor: _native.Tensor) -> Maker:
+        return lambda lease, copy: self._images(lease, field, tensor).permute(0, 3, 1, 2)
+
+    def _images(self, lease: Lease, field: bytes, tensor: _native.Tensor) -> torch.Tensor:
         if self._uploader:
-            images = torch.empty(tuple(tensor.shape), dtype=self.dtype, device=self.device)
+            images = torch.empty(tensor.shape[:4], dtype=self.dtype, device=self.device)
             self._uploader.upload(lease, field, self._format, images.data_ptr())
             if field in self._checked or torch.equal(
                 images.cpu(), self._on_cpu(tensor, self._format)
@@ -134,9 +136,10 @@ class CudaConverter(Converter):
         return tensor.pin_memory().to(self.device, non_blocking=True)
 
     def assemble(self, fields: Sequence[Any], lease: Lease) -> tuple[Any, ...]:
+        tensors = super().assemble(fields, lease)
         if self._uploader:
             self._uploader.release(lease)
-        return super().assemble(fields, lease)
+        return tensors
 
     def working(self) -> contextlib.AbstractContextManager[Any]:
         return torch.cuda.stream(self._stream)

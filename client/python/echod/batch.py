@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +11,24 @@ import numpy.typing as npt
 
 from . import _native
 
-_NUMBER_TYPES: dict[int, np.dtype[Any]] = {
-    _native.INT64: np.dtype(np.int64),
-    _native.FLOAT32: np.dtype(np.float32),
-}
+# By enum echod_type. Text, bytes and bfloat16 are never an array's type.
+_TYPES = (
+    "|u1",
+    "<i8",
+    "<f4",
+    "",
+    "",
+    "<f2",
+    "",
+    "|b1",
+    "|i1",
+    "<i2",
+    "<u2",
+    "<i4",
+    "<u4",
+    "<u8",
+    "<f8",
+)
 
 
 class BadSample(NamedTuple):
@@ -57,6 +71,11 @@ class Batch(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self._fields)
 
+    def take_fields(self) -> list[Any]:
+        """Empties the batch, so that it no longer holds its slot."""
+        values, self._fields = list(self._fields.values()), {}
+        return values
+
     def __repr__(self) -> str:
         return f"<echod.Batch step={self.step} rows={len(self.ids)} fields={list(self._fields)}>"
 
@@ -79,53 +98,98 @@ class _Memory:
 
     __slots__ = ("__array_interface__", "_lease")
 
-    def __init__(self, lease: Lease, address: int, shape: tuple[int, ...], read_only: bool) -> None:
+    def __init__(self, lease: Lease | None, interface: dict[str, Any]) -> None:
         self._lease = lease
-        self.__array_interface__ = {
-            "version": 3,
-            "typestr": "|u1",
-            "shape": shape,
-            "data": (address, read_only),
-        }
+        self.__array_interface__ = interface
 
 
-def _numbers(address: int, rows: int, dtype: np.dtype[Any]) -> npt.NDArray[Any]:
-    """Copied, so that a list of labels kept for metrics holds no slot."""
-    return np.frombuffer(bytearray(ctypes.string_at(address, rows * dtype.itemsize)), dtype)
+def _interface(
+    address: int, shape: Sequence[int], kind: int, read_only: bool = False
+) -> dict[str, Any]:
+    return {
+        "version": 3,
+        "typestr": _TYPES[kind],
+        "shape": tuple(shape),
+        "data": (address, read_only),
+    }
 
 
-def images_of(lease: Lease, field: bytes, tensor: _native.Tensor, copy: bool) -> Any:
-    shape = tuple(tensor.shape)
-    to_array = np.array if copy else np.asarray
-    if tensor.data:
-        return to_array(_Memory(lease, tensor.data, shape, False))
-    return [to_array(_Memory(lease, row, shape[1:], True)) for row in tensor.rows[: shape[0]]]
+# Makes a field's value from a batch's lease, and from whether to copy it.
+Maker = Callable[[Lease, bool], Any]
 
 
-ImageMaker = Callable[[Lease, bytes, _native.Tensor, bool], Any]
+def _copier(address: int, rows: int, kind: int) -> Callable[[], npt.NDArray[Any]]:
+    """Numbers are copied, so that a list of labels kept for metrics holds no slot."""
+    return np.asarray(_Memory(None, _interface(address, (rows,), kind))).copy
 
 
-def _value(lease: Lease, field: bytes, rows: int, copy: bool, images: ImageMaker) -> Any:
-    tensor = _native.field(lease.handle, field)[0]
-    kind = tensor.type
-    if kind == _native.UINT8:
-        return images(lease, field, tensor, copy)
-    if kind in _NUMBER_TYPES:
-        return _numbers(tensor.data, rows, _NUMBER_TYPES[kind])
-    values = list(map(ctypes.string_at, tensor.rows[:rows], tensor.lengths[:rows]))
-    return [value.decode() for value in values] if kind == _native.TEXT else values
+def array_maker(field: bytes, tensor: _native.Tensor) -> Maker:
+    shape = tensor.shape[: tensor.dimensions]
+
+    def whole(lease: Lease, copy: bool) -> npt.NDArray[Any]:
+        return (np.array if copy else np.asarray)(_Memory(lease, interface))
+
+    def in_store(lease: Lease, copy: bool) -> list[npt.NDArray[Any]]:
+        rows = (_interface(row, shape[1:], tensor.type, True) for row in tensor.rows[: shape[0]])
+        return [(np.array if copy else np.asarray)(_Memory(lease, row)) for row in rows]
+
+    interface = _interface(tensor.data, shape, tensor.type)
+    return whole if tensor.data else in_store
 
 
-def wrap(
-    lease: Lease, names: dict[str, bytes], copy: bool, images: ImageMaker = images_of
-) -> Batch:
-    """With `copy`, the batch is in the process's own memory and doesn't need the lease."""
-    info = _native.batch_info(lease.handle)[0]
-    rows, int64 = info.rows, _NUMBER_TYPES[_native.INT64]
-    fields = {name: _value(lease, encoded, rows, copy, images) for name, encoded in names.items()}
-    bad = [
-        BadSample(sample[0].id, sample[0].message.decode()) for sample in info.bad[: info.bad_count]
-    ]
-    return Batch(
-        fields, info.step, _numbers(info.ids, rows, int64), _numbers(info.uses, rows, int64), bad
-    )
+def _packed_rows(tensor: _native.Tensor) -> list[Any]:
+    count, *shape = tensor.shape[: tensor.dimensions]
+    rows = list(map(ctypes.string_at, tensor.rows[:count], tensor.lengths[:count]))
+    if tensor.type == _native.TEXT:
+        return [row.decode() for row in rows]
+    if tensor.type == _native.BYTES:
+        return rows
+    dtype, empty = np.dtype(_TYPES[tensor.type]), [0, *shape[1:]]
+    return [np.frombuffer(bytearray(row), dtype).reshape(shape if row else empty) for row in rows]
+
+
+class Unpacker:
+    """Turns native batches into Batches. What is the same for each batch in a slot is worked out
+    once, since a trainer comes here with cold caches."""
+
+    def __init__(
+        self,
+        fields: Sequence[bytes],
+        images: Callable[[bytes, _native.Tensor], Maker] = array_maker,
+    ) -> None:
+        self._fields, self._images = fields, images
+        self._ring = 0
+        self._slots: dict[tuple[int, int], tuple[Any, Any, list[tuple[str, Maker]]]] = {}
+
+    def _maker(self, lease: Lease, field: bytes) -> Maker:
+        tensor = _native.field(lease.handle, field)[0]
+        if tensor.is_image:
+            return self._images(field, tensor)
+        if not tensor.data:
+            return lambda lease, copy: _packed_rows(tensor)
+        if tensor.dimensions > 1:
+            return array_maker(field, tensor)
+        numbers = _copier(tensor.data, tensor.shape[0], tensor.type)
+        return lambda lease, copy: numbers()
+
+    def unpack(self, lease: Lease, copy: bool) -> Batch:
+        """With `copy`, the batch is in the process's own memory and doesn't need the lease."""
+        info = _native.BatchInfo.from_address(_native.batch_info(lease.handle))
+        if info.ring != self._ring:
+            self._ring, self._slots = info.ring, {}
+        key = info.ids, info.rows
+        if key not in self._slots:
+            self._slots[key] = (
+                _copier(info.ids, info.rows, _native.INT64),
+                _copier(info.uses, info.rows, _native.INT64),
+                [(field.decode(), self._maker(lease, field)) for field in self._fields],
+            )
+        ids, uses, makers = self._slots[key]
+        fields, bad = {}, []
+        for name, make in makers:
+            fields[name] = make(lease, copy)
+        if info.bad_count:
+            bad = [
+                BadSample(one[0].id, one[0].message.decode()) for one in info.bad[: info.bad_count]
+            ]
+        return Batch(fields, info.step, ids(), uses(), bad)

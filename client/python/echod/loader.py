@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from . import _api, _native, _ranks, _source, daemon
-from .batch import Batch, Lease, wrap
+from .batch import Batch, Lease, Unpacker
 from .errors import BadSampleWarning, Error
 
 # Waits are cut into pieces, so that Ctrl-C works whichever thread the signal reaches.
@@ -91,10 +91,15 @@ class Loader:
         self.rank: int = info.rank
         self.world_size: int = info.world_size
         self.batch_size: int = info.batch_size
-        self.samples: int = info.samples
-        self._epoch_steps: int = info.epoch_steps
         self._evaluation = bool(info.evaluation)
-        self._fields = {name.decode(): name for name in info.field_names[: info.field_count]}
+        self._field_names = info.field_names[: info.field_count]
+        self._unpacker = Unpacker(self._field_names)
+        self._most_held = max(info.slots - _FREE_SLOTS, _ALWAYS_HELD)
+        self._note_lengths()
+
+    def _note_lengths(self) -> None:
+        self.samples: int | None = self._info.samples or None
+        self._epoch_steps: int = self._info.epoch_steps
 
     def _find_daemon(self, runtime_dir: str | os.PathLike[str] | None) -> str:
         try:
@@ -130,7 +135,12 @@ class Loader:
             _native.check(_native.seek(self._open_handle(), step))
 
     def __len__(self) -> int:
+        if not self._epoch_steps:
+            raise TypeError("this evaluation's length is unknown until it has been read once")
         return self._epoch_steps
+
+    def __bool__(self) -> bool:
+        return True
 
     def _take(
         self, cancelled: threading.Event | None = None, timing: tuple[int, int] | None = None
@@ -143,10 +153,12 @@ class Loader:
                 if timing:
                     _native.report_step(handle, *timing)
                 result = _native.next_batch(handle, _WAIT_MS, lease.handle)
+                if result == 0:
+                    if not self._epoch_steps:
+                        self._note_lengths()
+                    return lease, _native.held(handle) > self._most_held
                 if result not in (-errno.EINTR, -errno.ETIMEDOUT):
                     _native.check(result)
-                    most = max(self._info.slots - _FREE_SLOTS, _ALWAYS_HELD)
-                    return lease, _native.held(handle) > most
                 connected = _native.connected(handle)
             if not connected and self._may_start:
                 self._find_daemon(None)
@@ -160,16 +172,17 @@ class Loader:
     def __next__(self) -> Batch:
         taken = self._take()
         assert taken is not None
-        batch = wrap(taken[0], self._fields, taken[1])
-        self._warn_of(batch)
+        batch = self._unpacker.unpack(*taken)
+        if batch.bad:
+            self._warn_of(batch)
         return batch
 
     def __iter__(self) -> Iterator[Any]:
         """Training goes on to the next epoch boundary. An evaluation starts over."""
-        if self._evaluation and self.step % len(self):
-            self._seek(self.step + -self.step % len(self))
+        if self._evaluation:
+            self._seek(self.step + -self.step % len(self) if self._epoch_steps else 0)
         yield next(self)
-        while self.step % len(self):
+        while not self._epoch_steps or self.step % self._epoch_steps:
             yield next(self)
 
     def state_dict(self) -> dict[str, Any]:
@@ -185,6 +198,8 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Goes to the start of an epoch, unless the next batch is already inside it."""
+        if not self._epoch_steps:
+            return  # an evaluation, whose loops are all alike
         if not 0 <= epoch * len(self) < 2**63:
             raise Error(f"set_epoch: want a whole number from 0, got {epoch!r}")
         if self.step // len(self) != epoch:

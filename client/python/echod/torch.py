@@ -14,7 +14,7 @@ import torch
 
 from . import loader
 from ._tensors import Converter, CudaConverter
-from .batch import Batch, wrap
+from .batch import Batch, Lease, Unpacker
 
 
 class _Made(NamedTuple):
@@ -31,23 +31,22 @@ def _serve(requests: queue.SimpleQueue[Callable[[], None] | None]) -> None:
 class Dataset:
     """What scripts ask of `loader.dataset`."""
 
-    def __init__(self, samples: int, classes: list[str] | None) -> None:
+    def __init__(self, samples: int | None, classes: list[str] | None) -> None:
         self._samples = samples
         self.classes = classes
 
     def __len__(self) -> int:
+        if self._samples is None:
+            raise TypeError("this source's samples haven't been counted")
         return self._samples
 
 
-class Sampler:
+class Sampler(Dataset):
     """What scripts ask of `loader.sampler`. Its length is this rank's samples in an epoch."""
 
-    def __init__(self, samples: int, set_epoch: Callable[[int], None]) -> None:
-        self._samples = samples
+    def __init__(self, samples: int | None, set_epoch: Callable[[int], None]) -> None:
+        super().__init__(samples, None)
         self.set_epoch = set_epoch
-
-    def __len__(self) -> int:
-        return self._samples
 
 
 class Loader(loader.Loader):
@@ -83,16 +82,20 @@ class Loader(loader.Loader):
         self._handed_step = self._handed_at = 0
         self._pid = os.getpid()
         super().__init__(name, **settings)
+        self._unpacker = Unpacker(self._field_names, self._converter.image_maker)
         for field, about in self.fields.items():
             if about["as"] == "image":
                 self._converter.check_channels(field, about["channels"])
-        self.dataset = Dataset(self.samples, self.classes)
         self.drop_last = not self._evaluation
         self._latest: Batch | None = None
 
     @property
+    def dataset(self) -> Dataset:
+        return Dataset(self.samples, self.classes)
+
+    @property
     def sampler(self) -> Sampler:
-        own = len(range(self.rank, self.samples, self.world_size))
+        own = self.samples and len(range(self.rank, self.samples, self.world_size))
         return Sampler(own if self._evaluation else len(self) * self.batch_size, self.set_epoch)
 
     @property
@@ -108,12 +111,14 @@ class Loader(loader.Loader):
         taken = self._take(self._cancelled, timing)
         if taken is None:
             return None
-        lease, copy = taken
         with self._converter.working():
-            batch = wrap(lease, self._fields, copy, self._converter.images)
-            value = self._converter.assemble(list(batch.values()), lease)
+            rows, value = self._convert(*taken)
             receive = self._converter.handover(self._transform(value) if self._transform else value)
-        return _Made(receive, Batch({}, batch.step, batch.ids, batch.uses, batch.bad))
+        return _Made(receive, rows)
+
+    def _convert(self, lease: Lease, copy: bool) -> tuple[Batch, tuple[Any, ...]]:
+        batch = self._unpacker.unpack(lease, copy)
+        return batch, self._converter.assemble(batch.take_fields(), lease)
 
     def _make_ahead(self, timing: tuple[int, int]) -> Future[_Made | None]:
         self._handed_step = super().step
@@ -145,12 +150,17 @@ class Loader(loader.Loader):
         return made
 
     def __next__(self) -> Any:
-        ahead = self._works_ahead and self._pid == os.getpid()
-        made = self._receive_ahead() if ahead else self._make(None)
-        assert made is not None
-        self._latest = made.rows
-        self._warn_of(made.rows)
-        return made.receive()
+        if self._works_ahead:
+            made = self._receive_ahead() if self._pid == os.getpid() else self._make(None)
+            assert made is not None
+            self._latest, value = made.rows, made.receive()
+        else:
+            taken = self._take()
+            assert taken is not None
+            self._latest, value = self._convert(*taken)
+        if self._latest.bad:
+            self._warn_of(self._latest)
+        return value
 
     def _stop_ahead(self) -> None:
         future, self._ahead = self._ahead, None

@@ -1,16 +1,12 @@
-#include "io/folder.h"
+#include "io/format/folder.h"
 
 #include <dirent.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/stat.h>
 
 #include "base/log.h"
 #include "base/text.h"
-
-static const char *const image_endings[] = { ".jpg", ".jpeg", ".png",  ".ppm",  ".bmp",
-                                             ".pgm", ".tif",  ".tiff", ".webp", NULL };
-static const char *const shard_endings[] = { ".tar", ".tar.gz", ".tgz", NULL };
+#include "io/access.h"
 
 /* Full paths, sorted. */
 struct contents {
@@ -30,18 +26,36 @@ static void contents_free(struct contents *contents)
 
 #define AUTO_CONTENTS __attribute__((cleanup(contents_free)))
 
-static bool ends_in(const char *name, const char *const *endings)
+bool folder_is_image_name(const char *name)
 {
-    size_t length = strlen(name);
-    for (; *endings; endings++)
-        if (length >= strlen(*endings) && !strcasecmp(name + length - strlen(*endings), *endings))
+    static const char *const endings[] = { ".jpg", ".jpeg", ".png",  ".ppm", ".bmp",
+                                           ".pgm", ".tif",  ".tiff", ".webp" };
+    for (size_t i = 0; i < COUNT_OF(endings); i++)
+        if (text_ends(name, endings[i]))
             return true;
     return false;
 }
 
-bool folder_is_image_name(const char *name)
+static bool is_named_like(const char *name, enum source_format format)
 {
-    return ends_in(name, image_endings);
+    bool tar = text_ends(name, ".tar") || text_ends(name, ".tar.gz") || text_ends(name, ".tgz") ||
+               text_ends(name, ".tar.zst");
+    const char *total = strstr(name, "-of-");
+    /* TF-slim's shards are just train-00000-of-01024. Index files lie beside DALI's. */
+    bool records = (strstr(name, "tfrec") ||
+                    (total && total[4] && !total[4 + strspn(total + 4, "0123456789")])) &&
+                   !text_ends(name, "idx") && !text_ends(name, "index") &&
+                   !text_ends(name, ".json");
+    switch (format) {
+    case FORMAT_FOLDER:
+        return folder_is_image_name(name);
+    case FORMAT_TOKENS:
+        return text_ends(name, ".bin") || text_ends(name, ".npy");
+    case FORMAT_COCO:
+        return text_ends(name, ".json");
+    default:
+        return (tar && format != FORMAT_TFRECORD) || (records && format != FORMAT_WEBDATASET);
+    }
 }
 
 static char *join(const char *folder, const char *name)
@@ -57,8 +71,8 @@ static bool is_folder(DIR *directory, const struct dirent *entry)
     return fstatat(dirfd(directory), entry->d_name, &status, 0) == 0 && S_ISDIR(status.st_mode);
 }
 
-/* Keeps the files whose names have one of the endings. */
-static int read_folder(const char *path, const char *const *endings, struct contents *contents,
+/* Keeps the files that are named like the format's. */
+static int read_folder(const char *path, enum source_format format, struct contents *contents,
                        struct error *err)
 {
     DIR *directory = opendir(path);
@@ -70,9 +84,9 @@ static int read_folder(const char *path, const char *const *endings, struct cont
         const char *name = entry->d_name;
         bool folder = is_folder(directory, entry);
         if (name[0] == '.' || !strcmp(name, "__MACOSX")) {
-            if (folder && endings == image_endings && name[strspn(name, ".")])
+            if (folder && format == FORMAT_FOLDER && name[strspn(name, ".")])
                 log_warning("%s: skipping the hidden folder %s", path, name);
-        } else if (folder || ends_in(name, endings)) {
+        } else if (folder || is_named_like(name, format)) {
             stored = strings_take(folder ? &contents->folders : &contents->files, join(path, name));
         }
     }
@@ -85,21 +99,20 @@ static int read_folder(const char *path, const char *const *endings, struct cont
     return code ? source_fail_access(path, code, err) : 0;
 }
 
-int folder_find_shards(const char *root, struct strings *shards, struct error *err)
+int folder_find_files(const char *root, enum source_format format, struct strings *files,
+                      struct error *err)
 {
     AUTO_CONTENTS struct contents contents = { 0 };
-    TRY(read_folder(root, shard_endings, &contents, err));
-    for (size_t i = 0; i < contents.files.count; i++)
-        if (!strings_add(shards, contents.files.items[i]))
-            return fail_memory(err);
-    return 0;
+    TRY(read_folder(root, format, &contents, err));
+    return strings_add_all(files, &contents.files) ? 0 : fail_memory(err);
 }
 
 /* Collects the images at any depth, following links. */
-static int walk(const char *path, const struct ancestor *parent, struct strings *images,
-                struct error *err)
+static int walk(const struct source *source, const char *path, const struct ancestor *parent,
+                struct strings *images, struct error *err)
 {
     struct ancestor self = { .parent = parent };
+    TRY(access_check(source->allow, path, err));
     if (stat(path, &self.status) < 0)
         return source_fail_access(path, errno, err);
     for (; parent; parent = parent->parent)
@@ -109,12 +122,11 @@ static int walk(const char *path, const struct ancestor *parent, struct strings 
                         path);
 
     AUTO_CONTENTS struct contents contents = { 0 };
-    TRY(read_folder(path, image_endings, &contents, err));
-    for (size_t i = 0; i < contents.files.count; i++)
-        if (!strings_add(images, contents.files.items[i]))
-            return fail_memory(err);
+    TRY(read_folder(path, FORMAT_FOLDER, &contents, err));
+    if (!strings_add_all(images, &contents.files))
+        return fail_memory(err);
     for (size_t i = 0; i < contents.folders.count; i++)
-        TRY(walk(contents.folders.items[i], &self, images, err));
+        TRY(walk(source, contents.folders.items[i], &self, images, err));
     return 0;
 }
 
@@ -131,11 +143,13 @@ static int compare_by_folder_then_name(const void *left, const void *right)
 static int add_images(struct source *source, const char *folder, int32_t label, struct error *err)
 {
     AUTO_STRINGS struct strings images = { 0 };
-    TRY(walk(folder, NULL, &images, err));
+    TRY(walk(source, folder, NULL, &images, err));
     if (images.count)
         qsort(images.items, images.count, sizeof *images.items, compare_by_folder_then_name);
     for (size_t i = 0; i < images.count; i++) {
         struct stat status;
+        if (source->allow && lstat(images.items[i], &status) == 0 && S_ISLNK(status.st_mode))
+            TRY(access_check(source->allow, images.items[i], err));
         if (stat(images.items[i], &status) < 0)
             return fail(err, errno, "%s: %m; mend or remove this file or link", images.items[i]);
         TRY(source_add_file(source, images.items[i], &status, label, err));
@@ -148,7 +162,7 @@ static int find_classes(const struct strings *roots, struct strings *classes, st
     AUTO_STRINGS struct strings names = { 0 };
     for (size_t i = 0; i < roots->count; i++) {
         AUTO_CONTENTS struct contents contents = { 0 };
-        TRY(read_folder(roots->items[i], image_endings, &contents, err));
+        TRY(read_folder(roots->items[i], FORMAT_FOLDER, &contents, err));
         if (contents.folders.count && contents.files.count)
             log_warning("%s: skipping %zu images that lie beside the class folders",
                         roots->items[i], contents.files.count);
@@ -201,24 +215,34 @@ int folder_list(struct source *source, const struct strings *roots, const struct
         TRY(add_images(source, roots->items[i], -1, err));
     if (!source->paths.count)
         return fail(err, ENOENT,
-                    "%s: the source is empty: no .tar shards, and no images%s; check the path",
+                    "%s: the source is empty: no shards, and no images%s; check the path",
                     roots->items[0], named ? " in the folders that \"classes\" names" : "");
     return 0;
 }
 
-int folder_index(struct source *source, struct error *err)
+static int find(struct sample *sample, const struct field_config *field, const char *name,
+                struct value *value, struct error *err)
 {
-    struct member_census *census = &source->census;
-    for (size_t i = 0; i < source->paths.count; i++) {
-        uint64_t size = source->files[i].size;
-        if (size > MAX_SAMPLE_BYTES)
-            return fail(err, EFBIG, "%s: larger than the %s that a sample may have; remove it",
-                        source->paths.items[i], text_size(MAX_SAMPLE_BYTES).text);
-        source->total_bytes += size;
-        census->others.largest_bytes = MAX(census->others.largest_bytes, size);
-        census->longest_key = MAX(census->longest_key, strlen(source->paths.items[i]));
-    }
-    census->others.total_bytes = source->total_bytes;
-    source->samples = source->paths.count;
-    return 0;
+    (void)err;
+    const struct source *source = sample->source;
+    int32_t label = source->files[sample->raw.file].label;
+    if (!strcmp(name, KEY_NAME))
+        *value = value_of_text(sample->path);
+    else if (field->kind == FIELD_IMAGE || field->kind == FIELD_BYTES)
+        *value = value_of_bytes(sample->raw.bytes, sample->raw.length);
+    else if (label < 0 || (strcmp(name, "cls") != 0 && strcmp(name, "label") != 0))
+        return 0;
+    else if (field->kind == FIELD_TEXT)
+        *value = value_of_text(source->classes.items[label]);
+    else
+        *value = value_of_numbers(&source->files[sample->raw.file].label, ELEMENT_INT32, 1);
+    return 1;
 }
+
+static bool list_names(struct sample *sample, struct strings *names)
+{
+    return strings_add(names, "image") &&
+           (sample->source->files[sample->raw.file].label < 0 || strings_add(names, "cls"));
+}
+
+const struct sample_format folder_format = { NULL, find, list_names };

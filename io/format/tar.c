@@ -1,6 +1,7 @@
-#include "io/tar.h"
+#include "io/format/tar.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -14,6 +15,7 @@ _Static_assert(sizeof(struct header) == TAR_BLOCK, "a header is one block");
 
 /* Writers pad an archive to their record size, which is 10 KiB as a rule. */
 #define MAX_PADDING_BYTES (4 * MIB)
+#define MAX_EXTENDED_BYTES MIB
 
 /* What extended headers say about the next member. */
 struct overrides {
@@ -64,14 +66,6 @@ static int damaged(uint64_t offset, const char *cause, struct error *err)
                 cause);
 }
 
-static int cut_short(const struct tar_cursor *cursor, const char *where, const char *name,
-                     struct error *err)
-{
-    return fail(err, EBADMSG,
-                "the shard is cut short: it ends at byte %" PRIu64 ", %s%s; copy or pack it again",
-                cursor->size, where, name);
-}
-
 static bool set_name(struct tar_member *member, const uint8_t *name, size_t length)
 {
     if (length >= sizeof member->name)
@@ -117,22 +111,22 @@ static bool parse_pax(const uint8_t *at, size_t left, struct tar_member *member,
     return true;
 }
 
-static int read_extended(struct tar_cursor *cursor, char type, uint64_t size,
-                         struct tar_member *member, struct overrides *overrides, struct error *err)
+static int read_extended(struct window *window, char type, uint64_t size, struct tar_member *member,
+                         struct overrides *overrides, struct error *err)
 {
-    if (size > TAR_MAX_FETCH)
-        return damaged(cursor->offset, "an extended header of over 1 MiB", err);
-    const uint8_t *data = cursor->fetch(cursor, cursor->offset + TAR_BLOCK, size, err);
-    if (!data)
-        return error_result(err);
+    const uint8_t *data;
+    ssize_t got = window_fetch(window, member->end + TAR_BLOCK, size, &data, err);
+    TRY((int)got);
+    if ((uint64_t)got < size)
+        return window_cut_short(window, "inside a header", "", err);
     if (type != 'L')
         return parse_pax(data, size, member, overrides)
                    ? 0
-                   : damaged(cursor->offset, "a malformed or overlong pax record", err);
+                   : damaged(member->end, "a malformed or overlong pax record", err);
     overrides->name = true;
     return set_name(member, data, strnlen((const char *)data, size))
                ? 0
-               : damaged(cursor->offset, "a name of over 4095 bytes", err);
+               : damaged(member->end, "a name of over 4095 bytes", err);
 }
 
 static void name_from_header(const struct header *header, char *name)
@@ -146,99 +140,102 @@ static void name_from_header(const struct header *header, char *name)
 }
 
 /* Returns 1 with a checked header, or 0 at the end. */
-static int read_header(struct tar_cursor *cursor, const struct header **header, uint64_t *size,
-                       struct error *err)
+static int read_header(struct window *window, uint64_t offset, const struct header **header,
+                       uint64_t *size, struct error *err)
 {
-    if (cursor->offset == cursor->size)
+    const uint8_t *block;
+    ssize_t got = window_fetch(window, offset, TAR_BLOCK, &block, err);
+    TRY((int)got);
+    if (offset == window->size)
         return 0;
-    if (cursor->size - cursor->offset < TAR_BLOCK)
-        return cut_short(cursor, "inside a header", "", err);
-    const uint8_t *block = cursor->fetch(cursor, cursor->offset, TAR_BLOCK, err);
-    if (!block)
-        return error_result(err);
+    if (got < TAR_BLOCK)
+        return window_cut_short(window, got ? "inside a header" : "inside a member", "", err);
     if (all_zero(block, TAR_BLOCK))
         return 0;
     *header = (const struct header *)block;
     if (!tar_is_header(block))
-        return damaged(cursor->offset, "wrong checksum", err);
+        return damaged(offset, "wrong checksum", err);
     if (!parse_number((*header)->size, sizeof(*header)->size, size))
-        return damaged(cursor->offset, "the size is no number", err);
+        return damaged(offset, "the size is no number", err);
     return 1;
 }
 
-int tar_next(struct tar_cursor *cursor, struct tar_member *member, struct error *err)
+int tar_next(struct window *window, struct tar_member *member, struct error *err)
 {
     struct overrides overrides = { 0 };
-    member->start = cursor->offset;
+    window->keep = member->start = member->end;
     for (;;) {
         const struct header *header;
         uint64_t size;
-        int found = read_header(cursor, &header, &size, err);
+        int found = read_header(window, member->end, &header, &size, err);
         if (found <= 0)
             return found;
 
         char type = header->type;
         bool regular = type == '0' || type == '\0' || type == '7';
         bool describes_next = type == 'x' || type == 'X' || type == 'L';
+        bool extended = describes_next || type == 'K' || type == 'g';
         if (!overrides.name)
             name_from_header(header, member->name);
         if (type >= '1' && type <= '6')
             size = 0;
         else if (regular && overrides.size)
             size = member->size;
-        uint64_t data_offset = cursor->offset + TAR_BLOCK, padded = round_up(size, TAR_BLOCK);
-        if (padded > cursor->size - data_offset)
-            return cut_short(cursor, "inside ", member->name, err);
+        uint64_t data_offset = member->end + TAR_BLOCK, padded = round_up(size, TAR_BLOCK);
+        if (padded > window->size - data_offset)
+            return window_cut_short(window, "inside ", member->name, err);
+        if (extended && member->end - member->start + size > MAX_EXTENDED_BYTES)
+            return damaged(member->end, "extended headers of over 1 MiB", err);
         if (describes_next)
-            TRY(read_extended(cursor, type, size, member, &overrides, err));
-        cursor->offset = data_offset + padded;
+            TRY(read_extended(window, type, size, member, &overrides, err));
+        member->end = data_offset + padded;
 
         if (regular) {
             member->data_offset = data_offset;
             member->size = size;
             return 1;
         }
-        if (!describes_next && type != 'K' && type != 'g') {
+        if (!extended) {
             overrides = (struct overrides){ 0 };
-            member->start = cursor->offset;
+            window->keep = member->start = member->end;
         }
     }
 }
 
-int tar_check_end(struct tar_cursor *cursor, struct error *err)
+int tar_check_end(struct window *window, uint64_t end, struct error *err)
 {
-    uint64_t end = cursor->offset;
-    if (end == cursor->size)
-        return cut_short(cursor, "with no end-of-archive block", "", err);
-    for (uint64_t at = end; at < MIN(cursor->size, end + MAX_PADDING_BYTES); at += TAR_MAX_FETCH) {
-        size_t length = MIN(cursor->size - at, TAR_MAX_FETCH);
-        const uint8_t *bytes = cursor->fetch(cursor, at, length, err);
-        if (!bytes)
-            return error_result(err);
-        if (!all_zero(bytes, length))
+    if (end == window->size)
+        return window_cut_short(window, "with no end-of-archive block", "", err);
+    for (uint64_t at = end;;) {
+        const uint8_t *bytes;
+        ssize_t got = window_fetch(window, window->keep = at, 64 * KIB, &bytes, err);
+        if (got <= 0)
+            return (int)got;
+        if (!all_zero(bytes, (size_t)got))
             return damaged(end, "zeros, and then more data, as when archives are joined with cat",
                            err);
+        at += (uint64_t)got;
+        if (at - end > MAX_PADDING_BYTES)
+            return damaged(end, "megabytes of zeros, as in an unfinished download", err);
     }
-    if (cursor->size - end > MAX_PADDING_BYTES)
-        return damaged(end, "megabytes of zeros, as in an unfinished download", err);
-    return 0;
 }
 
-static bool is_metadata(const char *name)
+void tar_make_header(uint8_t *block, const char *name, uint64_t size)
 {
-    size_t length = strcspn(name, "/");
-    return length >= 4 && !strncmp(name, "__", 2) && !strncmp(name + length - 2, "__", 2);
-}
-
-const char *tar_split_name(char *name)
-{
-    char *slash = strrchr(name, '/'), *base = slash ? slash + 1 : name, *dot = strchr(base, '.');
-    /* A leading dot marks hidden files, such as those that macOS adds. */
-    if (!dot || dot == base || is_metadata(name))
-        return NULL;
-    *dot = '\0';
-    for (char *at = dot + 1; *at; at++)
-        if (*at >= 'A' && *at <= 'Z')
-            *at += 'a' - 'A';
-    return dot + 1;
+    static const char mode_and_owner[] = "0000644\0"
+                                         "0000000\0"
+                                         "0000000";
+    struct header *header = memset(block, 0, TAR_BLOCK);
+    snprintf(header->name, sizeof header->name, "%s", name);
+    memcpy(header->mode_and_owner, mode_and_owner, sizeof mode_and_owner);
+    snprintf((char *)header->size, sizeof header->size, "%011" PRIo64, size & 077777777777);
+    memset(header->time, '0', sizeof header->time - 1);
+    memset(header->checksum, ' ', sizeof header->checksum);
+    header->type = '0';
+    memcpy(header->magic, "ustar", sizeof header->magic);
+    memset(header->version_and_devices, '0', 2);
+    unsigned sum = 0;
+    for (size_t i = 0; i < TAR_BLOCK; i++)
+        sum += block[i];
+    snprintf((char *)header->checksum, sizeof header->checksum, "%06o", sum & 0777777);
 }

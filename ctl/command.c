@@ -1,0 +1,58 @@
+#include "ctl/command.h"
+
+#include <string.h>
+
+#include "api/json_text.h"
+#include "api/stream_settings.h"
+#include "base/location.h"
+#include "base/text.h"
+
+int take_options(struct invocation *invocation, const struct setting *table, void *base,
+                 struct error *err)
+{
+    json_auto_t *own = json_object();
+    for (const struct setting *row = table; row->name; row++) {
+        json_object_set(own, row->name, json_object_get(invocation->options, row->name));
+        json_object_del(invocation->options, row->name);
+    }
+    return settings_parse(table, own, base, "", err);
+}
+
+int take_all_options(struct invocation *invocation, const struct setting *table, void *base,
+                     struct error *err)
+{
+    return settings_parse(table, invocation->options, base, "", err);
+}
+
+static int add_source(json_t *sources, const char *folder, const char *word, struct error *err)
+{
+    for (const char *end; word; word = end ? end + 2 : NULL) {
+        bool local = location_is_local(word), relative = local && word[strspn(word, "{")] != '/';
+        end = local ? strstr(word, "::") : NULL;
+        AUTO_FREE char *full = text_format("%s%s%.*s", relative ? folder : "", relative ? "/" : "",
+                                           (int)(end ? (size_t)(end - word) : strlen(word)), word);
+        if (!full || json_array_append_new(sources, json_string_nocheck(full)) < 0)
+            return fail_memory(err);
+    }
+    return 0;
+}
+
+int options_as_settings(struct invocation *invocation, size_t first, struct error *err)
+{
+    AUTO_FREE char *folder = get_current_dir_name();
+    json_auto_t *sources = json_array();
+    if (!folder)
+        return fail(err, errno, "cannot find the working directory: %m");
+    for (size_t i = first; i < invocation->words.count; i++)
+        TRY(add_source(sources, folder, invocation->words.items[i], err));
+    return json_array_size(sources) && json_object_set(invocation->options, "source", sources) < 0
+               ? fail_memory(err)
+               : 0;
+}
+
+int options_as_config(struct invocation *invocation, size_t first, struct stream_config **config,
+                      struct error *err)
+{
+    TRY(options_as_settings(invocation, first, err));
+    return stream_settings_parse(invocation->options, NULL, config, err);
+}

@@ -1,0 +1,249 @@
+/* echoctl inspect: what a source holds, and which of its samples are bad. */
+#include <math.h>
+
+#include "api/json_text.h"
+#include "ctl/command.h"
+#include "ctl/crew.h"
+#include "ctl/output.h"
+#include "io/codec/image.h"
+#include "io/fields.h"
+#include "io/walk.h"
+
+enum { TOUR = 256 };
+
+struct span {
+    double least, most, total, count;
+};
+
+struct inspection {
+    struct stream_config *config;
+    struct source *source;
+    bool verify;
+    struct progress_bar bar;
+
+    pthread_mutex_t lock; /* guards the rest */
+    struct walk walk;
+    struct span sample_bytes, measures[MAX_FIELDS][2];
+    json_t *bad;
+    int result;
+    struct error *err;
+};
+
+static void add(struct span *span, double value)
+{
+    *span = (struct span){ span->count ? MIN(span->least, value) : value,
+                           span->count ? MAX(span->most, value) : value, span->total + value,
+                           span->count + 1 };
+}
+
+static int measure_image(struct image_decoder *decoder, const struct field_config *field,
+                         const struct value *value, bool decode, double *measures,
+                         struct error *err)
+{
+    struct image_info info;
+    TRY(image_open(decoder, value->bytes, value->length, field->exif, &info, err));
+    measures[0] = info.width;
+    measures[1] = info.height;
+    struct region whole = { 0, 0, info.width, info.height };
+    AUTO_FREE uint8_t *memory = decode ? malloc(region_bytes(whole, 3) + PIXEL_SLACK) : NULL;
+    struct pixels pixels = pixels_packed(memory, whole, 3);
+    return !decode ? 0 : memory ? image_decode(decoder, &pixels, err) : fail_memory(err);
+}
+
+static int measure(const struct inspection *inspection, struct image_decoder *decoder,
+                   struct sample *sample, double (*measures)[2], struct error *err)
+{
+    TRY(sample_find_fields(sample, inspection->config, err));
+    for (unsigned i = 0; i < inspection->config->field_count; i++) {
+        const struct field_config *field = &inspection->config->fields[i];
+        const struct value *value = &sample->values[i];
+        if (field->kind == FIELD_IMAGE)
+            TRY(measure_image(decoder, field, value, inspection->verify, measures[i], err));
+        else if (field->kind <= FIELD_FLOAT && !*field->of)
+            measures[i][0] =
+                field->kind == FIELD_INT ? (double)value->number.integer : value->number.real;
+        else
+            measures[i][0] = value->form.dimensions ? value->form.shape[0] : (double)value->length;
+    }
+    return 0;
+}
+
+/* Called with the lock held, which it drops meanwhile. */
+static void examine(struct inspection *inspection, struct image_decoder *decoder,
+                    const struct record *record)
+{
+    struct sample sample;
+    struct error err;
+    double measures[MAX_FIELDS][2] = { 0 };
+    pthread_mutex_unlock(&inspection->lock);
+    int result = sample_open(&sample, inspection->source, record_raw(record), &err);
+    if (result == 0)
+        result = measure(inspection, decoder, &sample, measures, &err);
+    if (result < 0)
+        sample_blame(&sample, &err);
+    sample_release(&sample);
+    inspection->bar.progress.done_bytes += record->length;
+
+    pthread_mutex_lock(&inspection->lock);
+    add(&inspection->sample_bytes, (double)record->length);
+    for (unsigned i = 0; result == 0 && i < 2 * inspection->config->field_count; i++)
+        add(&inspection->measures[i / 2][i % 2], measures[i / 2][i % 2]);
+    size_t place = json_array_size(inspection->bad);
+    while (place && (uint64_t)json_integer_value(json_object_get(
+                        json_array_get(inspection->bad, place - 1), "sample")) > record->id)
+        place--;
+    if (result == -EBADMSG) {
+        json_array_insert_new(
+            inspection->bad, place,
+            json_pack("{sI ss}", "sample", (json_int_t)record->id, "message", err.message));
+    } else if (result < 0) {
+        *inspection->err = err;
+        inspection->result = result;
+    }
+}
+
+static void *examine_samples(void *argument)
+{
+    struct inspection *inspection = argument;
+    struct image_decoder *decoder = image_decoder_new();
+    pthread_mutex_lock(&inspection->lock);
+    while (inspection->result > 0) {
+        struct record *record = NULL;
+        inspection->result = decoder ? walk_next(&inspection->walk, &record, inspection->err)
+                                     : fail_memory(inspection->err);
+        if (record)
+            examine(inspection, decoder, record);
+        record_release(&record);
+    }
+    pthread_mutex_unlock(&inspection->lock);
+    image_decoder_free(decoder);
+    return NULL;
+}
+
+static json_t *describe_span(const struct span *span)
+{
+    return span->count ? json_pack("{so so so}", "least", json_text_number(span->least), "mean",
+                                   json_text_number(round(span->total / span->count * 10) / 10),
+                                   "most", json_text_number(span->most))
+                       : json_null();
+}
+
+static json_t *describe_fields(const struct inspection *inspection)
+{
+    json_t *fields = json_object();
+    for (unsigned i = 0; i < inspection->config->field_count; i++) {
+        const struct field_config *field = &inspection->config->fields[i];
+        const char *measure = field->kind == FIELD_IMAGE                  ? "width"
+                              : field->kind <= FIELD_FLOAT && !*field->of ? "value"
+                                                                          : "length";
+        json_t *about =
+            json_pack("{ss ss so}", "from", field->from, "as", field_kind_names[field->kind],
+                      measure, describe_span(&inspection->measures[i][0]));
+        if (field->kind == FIELD_IMAGE)
+            json_object_set_new(about, "height", describe_span(&inspection->measures[i][1]));
+        json_object_set_new(fields, field->name, about);
+    }
+    return fields;
+}
+
+static json_t *list_of(const struct strings *strings)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < strings->count; i++)
+        json_array_append_new(list, json_text_string(strings->items[i]));
+    return list;
+}
+
+static json_t *describe(const struct inspection *inspection, const struct strings *names)
+{
+    const struct source *source = inspection->source;
+    uint64_t samples = source->samples      ? source->samples
+                       : inspection->verify ? inspection->walk.count
+                                            : 0,
+             bytes = 0, tokens = 0;
+    for (const struct source_file *file = source->files; file < source->files + source->paths.count;
+         file++) {
+        bytes += file->size;
+        tokens += (file->size - file->header_bytes) / element_traits[file->token_type].bytes;
+    }
+    json_t *report =
+        json_pack("{ss ss sI so so}", "format", source_format_names[source->format], "order",
+                  read_order_names[source->sequential ? ORDER_SHARDS : ORDER_GLOBAL], "files",
+                  (json_int_t)source->paths.count, "bytes",
+                  bytes ? json_integer((json_int_t)bytes) : json_null(), "samples",
+                  samples ? json_integer((json_int_t)samples) : json_null());
+    if (source->format == FORMAT_TOKENS)
+        json_object_update_new(report, json_pack("{sI ss}", "tokens", (json_int_t)tokens, "dtype",
+                                                 element_traits[source->files->token_type].name));
+    json_object_update_new(
+        report,
+        json_pack("{so so sI so so}", "classes", list_of(&source->classes), "names", list_of(names),
+                  "examined", (json_int_t)inspection->walk.count, "sample_size",
+                  describe_span(&inspection->sample_bytes), "fields", describe_fields(inspection)));
+    return report;
+}
+
+static int open_source(struct inspection *inspection, struct strings *names, struct error *err)
+{
+    struct stream_config *config = inspection->config;
+    TRY(source_list(config, NULL, &inspection->source, err));
+    config->mode = MODE_EVAL;
+    config->sequence_length = config->sequence_length ? config->sequence_length : 1;
+    progress_bar_start(&inspection->bar, "indexing");
+    int result =
+        source_index(inspection->source, config,
+                     &(struct index_options){ .progress = &inspection->bar.progress }, err);
+    progress_bar_end(&inspection->bar);
+    TRY(result);
+    TRY(fields_usual_names(inspection->source, names, err));
+    /* Having none of the usual fields is no fault here: the names say what there is. */
+    result = fields_complete(inspection->source, config, err);
+    return result == -EINVAL && !config->field_count ? 0 : result;
+}
+
+static int inspect(struct inspection *inspection, bool as_json, struct error *err)
+{
+    AUTO_STRINGS struct strings names = { 0 };
+    TRY(open_source(inspection, &names, err));
+    bool nothing_to_verify = inspection->source->format == FORMAT_TOKENS;
+    inspection->walk = (struct walk){ .source = inspection->source,
+                                      .tour = inspection->verify && !nothing_to_verify ? 0 : TOUR };
+    progress_bar_start(&inspection->bar, "reading");
+    inspection->bar.progress.total_bytes =
+        inspection->walk.tour ? 0 : inspection->source->total_bytes;
+    crew_run(examine_samples, inspection);
+    progress_bar_end(&inspection->bar);
+    walk_end(&inspection->walk);
+
+    size_t index;
+    json_t *bad;
+    json_auto_t *report = describe(inspection, &names);
+    json_object_set_new(report, "bad",
+                        as_json ? json_incref(inspection->bad)
+                                : json_integer((json_int_t)json_array_size(inspection->bad)));
+    if (as_json) {
+        print_json(report);
+    } else {
+        print_outline(report, 0);
+        json_array_foreach (inspection->bad, index, bad)
+            print_line("  %s", json_string_value(json_object_get(bad, "message")));
+    }
+    TRY(inspection->result);
+    return inspection->verify && json_array_size(inspection->bad) ? FOUND_FAULTS : 0;
+}
+
+int run_inspect(struct invocation *invocation, struct error *err)
+{
+    static const struct setting table[] = {
+        { "verify", offsetof(struct inspection, verify), .type = &setting_boolean }, { 0 }
+    };
+    struct inspection inspection = { .lock = PTHREAD_MUTEX_INITIALIZER, .result = 1, .err = err };
+    TRY(take_options(invocation, table, &inspection, err));
+    TRY(options_as_config(invocation, 0, &inspection.config, err));
+    inspection.bad = json_array();
+    int result = inspect(&inspection, invocation->json, err);
+    json_decref(inspection.bad);
+    source_free(inspection.source);
+    stream_config_free(inspection.config);
+    return result;
+}

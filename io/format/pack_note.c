@@ -1,0 +1,68 @@
+#include "io/format/pack_note.h"
+
+#include <jansson.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/file.h"
+#include "base/location.h"
+#include "base/text.h"
+
+enum { NOTE_VERSION = 1 };
+#define MAX_NOTE_BYTES (64 * MIB)
+
+static json_t *list_of(const struct strings *strings)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < strings->count; i++) {
+        char escaped[1024];
+        text_escape(escaped, sizeof escaped, strings->items[i]);
+        json_array_append_new(list, json_string(escaped));
+    }
+    return list;
+}
+
+int pack_note_write(const char *folder, const struct strings *shards, const struct strings *classes,
+                    uint64_t samples, struct error *err)
+{
+    json_auto_t *note =
+        json_pack("{si sI so so}", "version", NOTE_VERSION, "samples", (json_int_t)samples,
+                  "shards", list_of(shards), "classes", list_of(classes));
+    AUTO_FREE char *text = json_dumps(note, JSON_INDENT(1)),
+                   *path = text_format("%s/" PACK_NOTE_NAME, folder);
+    if (!text || !path)
+        return fail_memory(err);
+    TRY(file_replace(path, (struct iovec[]){ { text, strlen(text) }, { "\n", 1 } }, 2, err));
+    mode_t mask = umask(0);
+    umask(mask);
+    return chmod(path, 0666 & ~mask) < 0 ? fail(err, errno, "%s: %m", path) : 0;
+}
+
+int pack_note_read(struct source *source, struct error *err)
+{
+    const char *shard = source->paths.items[0], *name = text_base_name(shard);
+    AUTO_FREE char *text = NULL,
+                   *path = text_format("%.*s" PACK_NOTE_NAME, (int)(name - shard), shard);
+    if (!path)
+        return fail_memory(err);
+    if (!location_is_local(shard) || access(path, F_OK) < 0)
+        return 0;
+    size_t length, index;
+    AUTO_CLOSE int fd = source_open(source, path, err);
+    TRY(fd);
+    json_auto_t *note = file_read_all(fd, MAX_NOTE_BYTES, &text, &length, err) < 0
+                            ? NULL
+                            : json_loadb(text, length, 0, NULL);
+    json_t *value;
+    if (json_integer_value(json_object_get(note, "version")) != NOTE_VERSION)
+        return fail(err, EBADMSG,
+                    "%s: damaged, or from a newer echod; remove it, or give \"classes\"", path);
+    bool listed = false;
+    json_array_foreach (json_object_get(note, "shards"), index, value)
+        listed |= json_is_string(value) && !strcmp(json_string_value(value), name);
+    json_array_foreach (json_object_get(note, "classes"), index, value)
+        if (listed &&
+            !strings_add(&source->classes, json_is_string(value) ? json_string_value(value) : ""))
+            return fail_memory(err);
+    return 0;
+}

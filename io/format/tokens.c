@@ -1,0 +1,216 @@
+#include "io/format/tokens.h"
+
+#include <inttypes.h>
+
+#include "base/bytes.h"
+#include "base/file.h"
+#include "base/random.h"
+#include "base/text.h"
+#include "io/format/npy.h"
+
+enum { LLMC_HEADER_BYTES = 1024, LLMC_UINT16 = 20240520, LLMC_UINT32 = 20240801 };
+enum { MEGATRON_HEADER_BYTES = 34 };
+
+static bool is_llmc(const uint8_t *start, size_t length)
+{
+    return length >= 12 && (load_u32(start) == LLMC_UINT16 || load_u32(start) == LLMC_UINT32);
+}
+
+bool tokens_look_likely(const char *path, const uint8_t *start, size_t length)
+{
+    return text_ends(path, ".bin") || is_llmc(start, length) || npy_looks_likely(start, length);
+}
+
+/* The path without ".bin" or ".idx", and with `ending`. */
+static char *sibling(const char *path, const char *ending)
+{
+    size_t cut = text_ends(path, ".bin") || text_ends(path, ".idx") ? 4 : 0;
+    return text_format("%.*s%s", (int)(strlen(path) - cut), path, ending);
+}
+
+int tokens_name_data_files(struct strings *paths, enum source_format *format, struct error *err)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < paths->count; i++) {
+        char *path = paths->items[i];
+        bool other_name = *path == '/' && (text_ends(path, ".idx") || access(path, F_OK) < 0);
+        char *data = other_name ? sibling(path, ".bin") : NULL;
+        if (other_name && !data)
+            return fail_memory(err);
+        bool renamed = data && access(data, F_OK) == 0;
+        paths->items[i] = NULL;
+        free(renamed ? path : data);
+        if (renamed && *format == FORMAT_AUTO)
+            *format = FORMAT_TOKENS;
+        if (renamed && kept && !strcmp(paths->items[kept - 1], data))
+            free(data);
+        else
+            paths->items[kept++] = renamed ? data : path;
+    }
+    paths->count = kept;
+    return 0;
+}
+
+/* Returns 0 if there is no such index, else 1 with the type and the bytes that it covers. */
+static int read_megatron_index(const struct source *source, const char *data_path,
+                               struct source_file *file, uint64_t *bytes, struct error *err)
+{
+    static const uint8_t types[] = { [1] = ELEMENT_UINT8, ELEMENT_INT8,  ELEMENT_INT16,
+                                     ELEMENT_INT32,       ELEMENT_INT64, ELEMENT_FLOAT64,
+                                     ELEMENT_FLOAT32,     ELEMENT_UINT16 };
+    uint8_t header[MEGATRON_HEADER_BYTES], length[4], offset[8];
+    AUTO_FREE char *path = sibling(data_path, ".idx");
+    if (!path || access(path, F_OK) < 0)
+        return path ? 0 : fail_memory(err);
+    AUTO_CLOSE int fd = source_open(source, path, err);
+    TRY(fd);
+    if (file_read_at(fd, header, sizeof header, 0) < 0 || memcmp(header, "MMIDIDX\0", 9) != 0 ||
+        load_u64(header + 9) != 1 || header[17] < 1 || header[17] >= COUNT_OF(types))
+        return fail(err, EBADMSG, "its .idx file is not Megatron's, of version 1");
+    uint64_t sequences = load_u64(header + 18), lengths_end = sizeof header + 4 * sequences;
+    if (!sequences || sequences >> 40 ||
+        file_read_at(fd, length, sizeof length, lengths_end - 4) < 0 ||
+        file_read_at(fd, offset, sizeof offset, lengths_end + 8 * (sequences - 1)) < 0)
+        return fail(err, EBADMSG, "its .idx file is empty or cut short");
+    file->token_type = types[header[17]];
+    *bytes = load_u64(offset) + (uint64_t)load_u32(length) * element_traits[file->token_type].bytes;
+    return 1;
+}
+
+/* Returns 1 where a header tells the type and the bytes of tokens, else 0. */
+static int read_header(const struct source *source, const char *path, struct source_file *file,
+                       uint64_t *bytes, struct error *err)
+{
+    uint8_t start[LLMC_HEADER_BYTES];
+    size_t length = MIN(sizeof start, file->size);
+    AUTO_CLOSE int fd = source_open(source, path, err);
+    TRY(fd);
+    int code = -file_read_at(fd, start, length, 0);
+    if (code)
+        return fail(err, code, "cannot read it: %m");
+    if (is_llmc(start, length)) {
+        file->token_type = load_u32(start) == LLMC_UINT16 ? ELEMENT_UINT16 : ELEMENT_UINT32;
+        file->header_bytes = LLMC_HEADER_BYTES;
+        *bytes = (uint64_t)load_u32(start + 8) * element_traits[file->token_type].bytes;
+        return 1;
+    }
+    if (!npy_looks_likely(start, length))
+        return read_megatron_index(source, path, file, bytes, err);
+    struct npy_header header;
+    TRY(npy_parse_header(start, length, &header, err));
+    if (header.big_endian || (header.column_major && header.dimensions > 1))
+        return fail(err, EBADMSG, "its tokens are big-endian or transposed; save them plainly");
+    file->token_type = header.type;
+    file->header_bytes = (uint16_t)header.bytes;
+    *bytes = header.count * element_traits[header.type].bytes;
+    return 1;
+}
+
+static int examine(const struct source *source, const char *path, struct source_file *file,
+                   enum token_type dtype, struct error *err)
+{
+    uint64_t bytes = file->size;
+    int described = read_header(source, path, file, &bytes, err);
+    TRY(described);
+    if (!described && dtype == TOKENS_AUTO)
+        return fail(
+            err, EINVAL,
+            "it has no header, so \"dtype\" must say whether its tokens are uint16 or uint32");
+    if (!described)
+        file->token_type = dtype == TOKENS_UINT16 ? ELEMENT_UINT16 : ELEMENT_UINT32;
+    const struct element_traits *traits = &element_traits[file->token_type];
+    if (element_is_real(file->token_type))
+        return fail(err, EBADMSG, "it holds %s, and tokens are whole numbers", traits->name);
+    if (dtype != TOKENS_AUTO && traits->bytes != (dtype == TOKENS_UINT16 ? 2 : 4))
+        return fail(err, EINVAL, "its header says %s, unlike \"dtype\"; leave that out",
+                    traits->name);
+    if (bytes % traits->bytes)
+        return fail(err, EBADMSG,
+                    "%" PRIu64 " bytes are no whole number of %s tokens; check \"dtype\"", bytes,
+                    traits->name);
+    if (file->header_bytes + bytes != file->size)
+        return fail(err, EBADMSG,
+                    "it has %" PRIu64 " bytes, but its header or index says %" PRIu64
+                    "; copy it again",
+                    file->size, file->header_bytes + bytes);
+    return 0;
+}
+
+static uint64_t tokens_in(const struct source_file *file)
+{
+    return (file->size - file->header_bytes) / element_traits[file->token_type].bytes;
+}
+
+/* Training leaves room for any shift, so that all passes have the same length. */
+static uint64_t windows_in(const struct source *source, const struct source_file *file)
+{
+    uint64_t tokens = tokens_in(file), length = source->windows.length;
+    if (tokens <= length)
+        return 0;
+    return source->windows.shifting ? MAX(tokens / length - 1, 1) : (tokens - 1) / length;
+}
+
+int tokens_index(struct source *source, const struct stream_config *config, struct error *err)
+{
+    if (!config->sequence_length)
+        return fail(err, EINVAL, "%s: token files need \"sequence_length\"",
+                    source->paths.items[0]);
+    source->windows = (struct token_windows){ (uint64_t)config->seed, config->sequence_length,
+                                              config->mode == MODE_TRAIN };
+    source->fingerprint = config->sequence_length;
+    for (size_t i = 0; i < source->paths.count; i++) {
+        const char *path = source->paths.items[i];
+        struct source_file *file = &source->files[i];
+        if (examine(source, path, file, config->dtype, err) < 0)
+            return text_begins(err->message, "/")
+                       ? error_result(err)
+                       : fail(err, err->code, "%s: %s", path, err->message);
+        uint64_t window_bytes =
+            (config->sequence_length + UINT64_C(1)) * element_traits[file->token_type].bytes;
+        file->first_sample = source->samples;
+        source->samples += windows_in(source, file);
+        source->total_bytes += windows_in(source, file) * window_bytes;
+        source->largest_bytes = MAX(source->largest_bytes, window_bytes);
+        source->fingerprint =
+            random_key(random_key_text(source->fingerprint, text_base_name(path)), tokens_in(file));
+    }
+    if (!source->samples)
+        return fail(err, EINVAL,
+                    "%s: its %" PRIu64 " tokens don't fill one window; lower \"sequence_length\"",
+                    source->paths.items[0], tokens_in(source->files));
+    return 0;
+}
+
+struct extent tokens_extent(const struct source *source, uint32_t file, uint64_t pass,
+                            uint64_t sample)
+{
+    const struct source_file *about = &source->files[file];
+    uint64_t length = source->windows.length, each = element_traits[about->token_type].bytes;
+    uint64_t first = (sample - about->first_sample) * length;
+    if (source->windows.shifting) {
+        struct random random = { random_key(random_key(source->windows.seed, RANDOM_TOKENS),
+                                            pass) };
+        first += random_below(&random, MIN(length, tokens_in(about) - length));
+    }
+    return (struct extent){ about->header_bytes + first * each, (uint32_t)((length + 1) * each),
+                            file, NULL };
+}
+
+static int find(struct sample *sample, const struct field_config *field, const char *name,
+                struct value *value, struct error *err)
+{
+    (void)field, (void)err;
+    enum element_type type = sample->source->files[sample->raw.file].token_type;
+    bool target = !strcmp(name, "target");
+    *value = value_of_numbers(sample->raw.bytes + (target ? element_traits[type].bytes : 0), type,
+                              sample->source->windows.length);
+    return target || !strcmp(name, "input");
+}
+
+static bool list_names(struct sample *sample, struct strings *names)
+{
+    (void)sample;
+    return strings_add(names, "input") && strings_add(names, "target");
+}
+
+const struct sample_format tokens_format = { NULL, find, list_names };

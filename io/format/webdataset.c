@@ -1,0 +1,168 @@
+#include "io/format/webdataset.h"
+
+#include <jansson.h>
+#include <strings.h>
+
+#include "base/text.h"
+#include "io/stream/input.h"
+
+static const char json_prefix[] = "json.";
+
+static int open_sample(struct sample *sample, struct error *err)
+{
+    struct window window = window_on_memory(sample->raw.bytes, sample->raw.length);
+    struct tar_member member;
+    uint32_t signature = 0;
+    for (member.end = 0; tar_next(&window, &member, err) > 0;) {
+        const char *extension = member_split_name(member.name);
+        if (!extension)
+            continue;
+        signature = member_sign(signature, member.name, extension, member.size);
+        memcpy(sample->key, member.name, (size_t)(extension - member.name));
+        if (sample->member_count == MAX_MEMBERS || strlen(extension) >= EXTENSION_BYTES)
+            continue;
+        struct member *found = &sample->members[sample->member_count++];
+        memcpy(found->extension, extension, strlen(extension) + 1);
+        found->bytes = sample->raw.bytes + member.data_offset;
+        found->length = member.size;
+    }
+    return sample_check_signature(sample, member.end == window.size ? signature : ~signature, err);
+}
+
+static int unzip(struct sample *sample, const struct member *member, struct value *value,
+                 struct error *err)
+{
+    AUTO_FREE uint8_t *bytes = NULL;
+    size_t length;
+    if (inflate_all(member->bytes, member->length, MAX_SAMPLE_BYTES, &bytes, &length, err) < 0)
+        return fail(err, err->code, "its %s member: %s", member->extension, err->message);
+    void *kept = arena_allocate(&sample->arena, length);
+    if (!kept)
+        return fail_memory(err);
+    *value = value_of_bytes(memcpy(kept, bytes, length), length);
+    return 1;
+}
+
+/* A member that ends in .gz is unpacked, and answers to its name with and without that. */
+static int find_member(struct sample *sample, const char *name, struct value *value,
+                       struct error *err)
+{
+    size_t length = strlen(name);
+    for (const struct member *member = sample->members;
+         member < sample->members + sample->member_count; member++) {
+        const char *rest =
+            strncasecmp(member->extension, name, length) ? NULL : member->extension + length;
+        if (!rest || (*rest && strcmp(rest, ".gz") != 0))
+            continue;
+        *value = value_of_bytes(member->bytes, member->length);
+        return text_ends(member->extension, ".gz") ? unzip(sample, member, value, err) : 1;
+    }
+    return 0;
+}
+
+/* Returns 0 if there is no json member. */
+static int load_json(struct sample *sample, struct error *err)
+{
+    struct value text;
+    json_error_t cause;
+    int found = sample->json ? 1 : find_member(sample, "json", &text, err);
+    if (sample->json || found <= 0)
+        return found;
+    text = value_without_mark(text);
+    sample->json = json_loadb((const char *)text.bytes, text.length, JSON_ALLOW_NUL, &cause);
+    /* Hashes and ids often overflow 64 bits, and that is no reason to lose the label. */
+    if (!sample->json && json_error_code(&cause) == json_error_numeric_overflow)
+        sample->json = json_loadb((const char *)text.bytes, text.length,
+                                  JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &cause);
+    if (!sample->json)
+        return fail(err, json_error_code(&cause) == json_error_out_of_memory ? ENOMEM : EBADMSG,
+                    "its json member is malformed: line %d: %s", cause.line, cause.text);
+    return 1;
+}
+
+/* Follows "a.b" into nested objects, unless a key has that very name. */
+static json_t *json_at(const json_t *object, const char *path)
+{
+    json_t *found = json_object_get(object, path);
+    const char *dot = strchr(path, '.');
+    if (found || !dot)
+        return found;
+    return json_at(json_object_getn(object, path, (size_t)(dot - path)), dot + 1);
+}
+
+/* Counts a nested list's numbers, or with `out` writes them. False if it isn't of that form. */
+static bool flatten(const json_t *json, struct form *form, unsigned depth, uint8_t *out,
+                    size_t *count)
+{
+    if (depth < MAX_DIMENSIONS && depth < form->dimensions) {
+        bool regular = json_is_array(json) && json_array_size(json) == form->shape[depth];
+        for (size_t i = 0; regular && i < form->shape[depth]; i++)
+            regular = flatten(json_array_get(json, i), form, depth + 1, out, count);
+        return regular;
+    }
+    int64_t integer = json_integer_value(json) + json_is_true(json);
+    double real = json_is_real(json) ? json_real_value(json) : (double)integer;
+    if (json_is_real(json))
+        form->type = ELEMENT_FLOAT64;
+    if (out)
+        memcpy(out + 8 * *count, form->type == ELEMENT_INT64 ? (void *)&integer : (void *)&real, 8);
+    ++*count;
+    return json_is_number(json) || json_is_boolean(json);
+}
+
+static int to_value(struct sample *sample, const json_t *json, const struct field_config *field,
+                    struct value *value, struct error *err)
+{
+    if (json_is_string(json)) {
+        *value = value_of_bytes(json_string_value(json), json_string_length(json));
+        return 1;
+    }
+    /* JSON doesn't tell 1.0 from 1 reliably, and an array's type mustn't vary by sample. */
+    struct form form = { .type = field->kind == FIELD_NPY ? ELEMENT_FLOAT64 : ELEMENT_INT64 };
+    for (const json_t *inner = json; json_is_array(inner) && form.dimensions < MAX_DIMENSIONS;
+         inner = json_array_get(inner, 0))
+        form.shape[form.dimensions++] = (uint32_t)json_array_size(inner);
+    size_t count = 0, written = 0;
+    if (!flatten(json, &form, 0, NULL, &count))
+        return fail(err, EBADMSG,
+                    "field \"%s\": its %s is not a string, a number or a regular list of numbers",
+                    field->name, field->from);
+    uint8_t *numbers = arena_allocate(&sample->arena, 8 * count);
+    if (!numbers)
+        return fail_memory(err);
+    flatten(json, &form, 0, numbers, &written);
+    *value = (struct value){ .bytes = numbers, .length = 8 * count, .form = form };
+    return 1;
+}
+
+static int find(struct sample *sample, const struct field_config *field, const char *name,
+                struct value *value, struct error *err)
+{
+    if (!strcmp(name, KEY_NAME)) {
+        *value = value_of_text(sample->key);
+        return 1;
+    }
+    int found = find_member(sample, name, value, err);
+    if (found || !text_begins(name, json_prefix))
+        return found;
+    TRY(load_json(sample, err));
+    const json_t *json = json_at(sample->json, name + strlen(json_prefix));
+    return json && !json_is_null(json) ? to_value(sample, json, field, value, err) : 0;
+}
+
+static bool list_names(struct sample *sample, struct strings *names)
+{
+    struct error err;
+    const char *key;
+    json_t *value;
+    for (unsigned i = 0; i < sample->member_count; i++)
+        if (!strings_add(names, sample->members[i].extension))
+            return false;
+    load_json(sample, &err);
+    json_object_foreach (sample->json, key, value)
+        if (!strings_take(names, text_format("%s%s", json_prefix, key)))
+            return false;
+    return true;
+}
+
+const struct sample_format webdataset_format = { open_sample, find, list_names };

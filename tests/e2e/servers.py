@@ -1,0 +1,104 @@
+"""Web servers on loopback."""
+
+import contextlib
+import http.server
+import socket
+import subprocess
+import threading
+import urllib.parse
+from pathlib import Path
+
+from harness import wait_until
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextlib.contextmanager
+def running(command, port):
+    def listens():
+        assert process.poll() is None
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    process = subprocess.Popen(command)
+    try:
+        wait_until(listens)
+        yield
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def certificate(folder):
+    """Returns the paths of a certificate for 127.0.0.1 and of its key."""
+    paths = Path(folder, "certificate.pem"), Path(folder, "key.pem")
+    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    command += ["-addext", "subjectAltName=IP:127.0.0.1", "-out", paths[0], "-keyout", paths[1]]
+    subprocess.run(command, check=True, capture_output=True)
+    return paths
+
+
+@contextlib.contextmanager
+def nginx(root, scratch, tls=None):
+    port = free_port()
+    secure = f"ssl; ssl_certificate {tls[0]}; ssl_certificate_key {tls[1]}" if tls else ""
+    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    Path(scratch, "nginx.conf").write_text(
+        f"daemon off; master_process off; pid {scratch}/pid; error_log stderr; events {{}} http {{ access_log off;"
+        + "".join(f"{kind}_temp_path {scratch};" for kind in kinds)
+        + f"server {{ listen 127.0.0.1:{port} {secure}; root {root}; }} }}"
+    )
+    with running(["/usr/sbin/nginx", "-e", "stderr", "-c", f"{scratch}/nginx.conf"], port):
+        yield f"{'https' if tls else 'http'}://127.0.0.1:{port}"
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def log_message(self, *arguments):
+        pass
+
+    def do_GET(self):
+        self.name = urllib.parse.unquote(self.path.split("?")[0]).rpartition("/")[2]
+        self.server.requests.append((self.name, self.headers))
+        self.nth = sum(name == self.name for name, _ in self.server.requests)
+        with contextlib.suppress(ConnectionError):
+            self.server.behave(self)
+
+    def answer(self, status, **headers):
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name.replace("_", "-"), str(value))
+        self.end_headers()
+
+    def send_file(self, most=None, ranges=True, **headers):
+        """Sends at most so many bytes of it, and returns the rest."""
+        path = Path(self.server.root, self.name)
+        if not path.exists():
+            return self.answer(404)
+        data = path.read_bytes()
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if ranges else 0
+        if start:
+            headers["Content_Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
+        self.answer(206 if start else 200, Content_Length=len(data) - start, **headers)
+        self.wfile.write(data[start:][:most])
+        return data[start:][most:]
+
+
+@contextlib.contextmanager
+def scripted(root, behave=Handler.send_file):
+    """`behave` gets each request's handler. The server has `url`, `requests` and the event `over`."""
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler, bind_and_activate=False)
+    server.request_queue_size = 64
+    server.server_bind()
+    server.server_activate()
+    server.root, server.behave, server.requests, server.over = root, behave, [], threading.Event()
+    server.url = f"http://127.0.0.1:{server.server_port}"
+    threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+    try:
+        yield server
+    finally:
+        server.over.set()
+        server.shutdown()
+        server.server_close()
