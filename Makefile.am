@@ -148,13 +148,16 @@ bench-echo: all
 bench-torch: all
 	$(IN_TREE) $(srcdir)/tests/bench/pytorch.py "$$DATA" $(BENCH_FLAGS)
 
+bench-sources: all
+	$(IN_TREE) $(srcdir)/tests/bench/sources.py $(BENCH_FLAGS)
+
 check-photos: all tests/unit/test_jpeg
 	$(IN_TREE) $(srcdir)/tests/bench/fidelity.py "$$DATA"
 
 lint:
 	cd $(srcdir) && PYTHON='$(PYTHON)' CUDA_CPPFLAGS='$(CUDA_CPPFLAGS)' .ci/lint
 
-.PHONY: bench bench-echo bench-torch check-e2e check-gpu check-photos demo gpu-kit lint
+.PHONY: bench bench-echo bench-sources bench-torch check-e2e check-gpu check-photos demo gpu-kit lint
 
 EXTRA_DIST = \
 	.ci .clang-format .clang-tidy LICENSE MANIFEST.in README.md bootstrap client/examples/demo.py \

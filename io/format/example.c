@@ -110,7 +110,8 @@ struct gathering {
     enum list_kind kind;
     size_t count;
     uint8_t *out;
-    struct message string;
+    struct message string; /* the last */
+    size_t joined_bytes;   /* of all strings, each with a line feed */
 };
 
 static void add(struct gathering *gathering, const void *number, size_t bytes)
@@ -127,6 +128,11 @@ static void gather_list(struct gathering *gathering, struct message list)
         if (part.number != 1)
             continue;
         if (gathering->kind == BYTES_LIST) {
+            size_t length = (size_t)(packed.end - packed.at);
+            if (gathering->out)
+                *(uint8_t *)mempcpy(gathering->out + gathering->joined_bytes, packed.at, length) =
+                    '\n';
+            gathering->joined_bytes += length + 1;
             gathering->string = packed;
             gathering->count++;
         } else if (gathering->kind == FLOAT_LIST) {
@@ -165,7 +171,7 @@ static void gather(struct gathering *gathering, const struct entries *entry)
         gather_feature(gathering, feature);
 }
 
-static int find_feature(struct sample *sample, const char *name, struct value *value,
+static int find_feature(struct sample *sample, const char *name, bool as_lines, struct value *value,
                         struct error *err)
 {
     bool damaged = false;
@@ -182,20 +188,23 @@ static int find_feature(struct sample *sample, const char *name, struct value *v
         return fail(err, EBADMSG, "the record is not a tf.train.Example");
     if (!found.key.at)
         return 0;
-    if (gathering.kind == BYTES_LIST && gathering.count > 1)
-        return fail(err, EBADMSG, "its %s has %zu strings, and a field takes one", name,
-                    gathering.count);
-    if (gathering.kind == BYTES_LIST && gathering.count) {
+    if (gathering.kind == BYTES_LIST && gathering.count == 1) {
         *value = value_of_bytes(gathering.string.at,
                                 (size_t)(gathering.string.end - gathering.string.at));
         return 1;
     }
     enum element_type type = gathering.kind == FLOAT_LIST ? ELEMENT_FLOAT32 : ELEMENT_INT64;
-    uint8_t *numbers = arena_allocate(&sample->arena, gathering.count * element_traits[type].bytes);
-    if (!numbers)
+    size_t joined = gathering.joined_bytes;
+    if (joined && !as_lines)
+        return fail(err, EBADMSG, "its %s has %zu strings; take it as text, with one to a line",
+                    name, gathering.count);
+    uint8_t *out = arena_allocate(&sample->arena,
+                                  joined ? joined : gathering.count * element_traits[type].bytes);
+    if (!out)
         return fail_memory(err);
-    gather(&(struct gathering){ .out = numbers }, &found);
-    *value = value_of_numbers(numbers, type, gathering.count);
+    gather(&(struct gathering){ .out = out }, &found);
+    *value =
+        joined ? value_of_bytes(out, joined - 1) : value_of_numbers(out, type, gathering.count);
     return 1;
 }
 
@@ -205,7 +214,7 @@ static int find_numbers(struct sample *sample, const char *prefix, size_t prefix
     char name[2 * NAME_BYTES];
     snprintf(name, sizeof name, "%.*s%s", (int)prefix_bytes, prefix, rest);
     *value = value_of_numbers("", ELEMENT_FLOAT32, 0);
-    TRY(find_feature(sample, name, value, err));
+    TRY(find_feature(sample, name, false, value, err));
     return value->form.type == ELEMENT_BYTES
                ? fail(err, EBADMSG, "its %s is not a list of numbers", name)
                : 0;
@@ -252,7 +261,7 @@ static int find(struct sample *sample, const struct field_config *field, const c
     }
     if (field->kind == FIELD_BOXES && text_ends(name, "bbox"))
         return find_boxes(sample, name, value, err);
-    return find_feature(sample, name, value, err);
+    return find_feature(sample, name, field->kind == FIELD_TEXT, value, err);
 }
 
 static int open_sample(struct sample *sample, struct error *err)

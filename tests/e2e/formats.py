@@ -34,6 +34,8 @@ def _part(number, data):
 def _feature(value, packed):
     if isinstance(value, bytes):
         return _part(1, _part(1, value))
+    if value and isinstance(value[0], bytes):
+        return _part(1, b"".join(_part(1, string) for string in value))
     real = any(isinstance(number, float) for number in value)
     numbers = [struct.pack("<f", n) if real else _varint(n) for n in value]
     tag = b"\x0d" if real else b"\x08"

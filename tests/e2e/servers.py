@@ -47,7 +47,8 @@ def nginx(root, scratch, tls=None):
     secure = f"ssl; ssl_certificate {tls[0]}; ssl_certificate_key {tls[1]}" if tls else ""
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     Path(scratch, "nginx.conf").write_text(
-        f"daemon off; master_process off; pid {scratch}/pid; error_log stderr; events {{}} http {{ access_log off;"
+        f"daemon off; master_process off; pid {scratch}/pid; error_log stderr;"
+        + "events {} http { access_log off;"
         + "".join(f"{kind}_temp_path {scratch};" for kind in kinds)
         + f"server {{ listen 127.0.0.1:{port} {secure}; root {root}; }} }}"
     )
@@ -88,7 +89,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 @contextlib.contextmanager
 def scripted(root, behave=Handler.send_file):
-    """`behave` gets each request's handler. The server has `url`, `requests` and the event `over`."""
+    """`behave` gets each request's handler. The server has `url`, `requests` and `over`."""
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler, bind_and_activate=False)
     server.request_queue_size = 64
     server.server_bind()

@@ -81,11 +81,15 @@ def test_boxes_and_labels_follow_the_image_at_every_point(daemon, coco, augment,
         for image, boxes, labels in zip(batch["image"], batch["boxes"], batch["labels"]):
             assert (boxes[:, 2:] > boxes[:, :2]).all()
             for box, label in zip(boxes, labels, strict=True):
-                ys, xs = np.nonzero(image[:, :, 0] == 40 * label)
+                patch = image[:, :, 0] == 40 * label
+                # The blurred edge of another patch may pass through this level.
+                ys, xs = np.nonzero(
+                    patch[1:, 1:] & patch[:-1, 1:] & patch[1:, :-1] & patch[:-1, :-1]
+                )
                 if min(box[2:] - box[:2]) > 12:
                     # Enlarged edges are blurred over some pixels.
                     assert np.allclose(
-                        [xs.min(), ys.min(), xs.max() + 1, ys.max() + 1], box, atol=4
+                        [xs.min(), ys.min(), xs.max() + 2, ys.max() + 2], box, atol=4
                     )
                     checked += 1
     assert checked > 100

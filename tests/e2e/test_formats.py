@@ -50,7 +50,13 @@ def test_tfrecords_need_no_configuration(daemon, tmp_path, image, label, pack):
 def test_every_kind_of_feature(daemon, tmp_path):
     path = tmp_path / "a"
     features = [
-        {"f": [i / 2], "t": "é".encode() * i, "v": [0.5, i], "r": [7] * i, "m": [4] * (i % 2)}
+        {
+            "f": [i / 2],
+            "t": ["é".encode() * i] * (1 + i // 3),
+            "v": [0.5, i],
+            "r": [7] * i,
+            "m": [4] * (i % 2),
+        }
         for i in range(4)
     ]
     path.write_bytes(tfrecords([example(f) for f in features]))
@@ -59,7 +65,7 @@ def test_every_kind_of_feature(daemon, tmp_path):
     fields["m"]["default"] = -1
     (batch,) = daemon.loader(source=path, mode="eval", fields=fields)
     assert batch["f"].tolist() == [0, 0.5, 1, 1.5]
-    assert batch["t"] == ["", "é", "éé", "ééé"]
+    assert batch["t"] == ["", "é", "éé", "ééé\nééé"]
     assert batch["v"].tolist() == [[0.5, i] for i in range(4)]
     assert [row.tolist() for row in batch["r"]] == [[], [7], [7, 7], [7, 7, 7]]
     assert batch["m"].tolist() == [-1, 4, -1, 4]

@@ -132,9 +132,11 @@ def test_the_first_batch_needs_no_whole_shard(daemon, root, wanted):
     ],
 )
 def test_a_failure_names_the_url(root, behave, cause):
-    with scripted(root, lambda r: behave(r) if "0002" in r.name else r.send_file()) as server:
-        with pytest.raises(echod.Error, match=f"{server.url}/part-0002.tar: .*{cause}"):
-            batches_from(server.url + SHARDS)
+    with (
+        scripted(root, lambda r: behave(r) if "0002" in r.name else r.send_file()) as server,
+        pytest.raises(echod.Error, match=f"{server.url}/part-0002.tar: .*{cause}"),
+    ):
+        batches_from(server.url + SHARDS)
 
 
 def test_credentials_are_sent_but_never_shown(daemon, root):

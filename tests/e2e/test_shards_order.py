@@ -90,7 +90,7 @@ def test_compression_and_commands_change_no_batch(daemon, streamed, tmp_path, pa
 @pytest.mark.parametrize("world", [1, 2, 5])
 @pytest.mark.parametrize("batch_size", [1, 10, 101, 500])
 def test_an_evaluation_of_unknown_length_is_exact(daemon, small, world, batch_size):
-    settings = {"mode": "eval", "augment": CROP_AND_FLIP[1:] + [{"op": "resize", "size": [8, 8]}]}
+    settings = {"mode": "eval", "augment": [*CROP_AND_FLIP[1:], {"op": "resize", "size": [8, 8]}]}
     settings.update(batch_size=batch_size, world_size=world)
     for rank in range(world):
         known = daemon.loader(source=small, rank=rank, **settings)
@@ -211,7 +211,8 @@ def test_commands_that_fail(daemon, small, tmp_path):
     with pytest.raises(echod.Error, match=r"status 127.*not found"):
         daemon.loader(source="pipe:no-such-program", **settings)
     # Every other run breaks off.
-    flaky = f"pipe:if rm {tmp_path}/mark; then cat {shard}; else touch {tmp_path}/mark; head -c 9999 {shard}; exit 3; fi"
+    flaky = f"pipe:if rm {tmp_path}/mark; then cat {shard}; "
+    flaky += f"else touch {tmp_path}/mark; head -c 9999 {shard}; exit 3; fi"
     assert [int(i) for batch in daemon.loader(source=flaky, **settings) for i in batch.ids] == list(
         range(68)
     )
