@@ -3,12 +3,14 @@ ARFLAGS = cr
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir) -I$(srcdir)/client $(DEPS_CFLAGS) $(CUDA_CPPFLAGS)
 # Fused multiply-adds would make resizing weights depend on the CPU.
-AM_CFLAGS = -std=c11 -pthread -ffp-contract=off $(WARNING_CFLAGS) $(SANITIZER_CFLAGS)
+AM_CFLAGS = -Wa,-I$(srcdir) -std=c11 -pthread -ffp-contract=off $(WARNING_CFLAGS) $(SANITIZER_CFLAGS)
 
 bin_PROGRAMS = echod echoctl
 echoctl_SOURCES = \
 	ctl/command.c ctl/command.h ctl/crew.h ctl/inspect.c ctl/main.c ctl/output.c ctl/output.h \
-	ctl/pack.c ctl/pack_sample.c ctl/pack_sample.h
+	ctl/pack.c ctl/pack_sample.c ctl/pack_sample.h ctl/preview.c ctl/probe.c ctl/request.c \
+	ctl/request.h ctl/status.c ctl/streams.c
+echoctl_LDADD = $(CORE_LIBS) libclient.la
 echod_SOURCES = daemon/main.c
 echod_LDADD = $(CORE_LIBS)
 
@@ -16,11 +18,11 @@ echod_LDADD = $(CORE_LIBS)
 noinst_LIBRARIES = libcore.a
 CORE_LIBS = libcore.a $(DEPS_LIBS) -lm
 libcore_a_SOURCES = \
-	base/array.c base/array.h base/bytes.h base/cpu.c base/cpu.h base/crc32c.c base/crc32c.h \
-	base/error.c base/error.h base/file.c base/file.h base/list.h base/location.c \
-	base/location.h base/log.c base/log.h base/mailbox.c base/mailbox.h base/map.c base/map.h \
-	base/pixels.h base/random.h base/shared_memory.c base/shared_memory.h base/stream_config.c \
-	base/stream_config.h base/text.c base/text.h base/util.h \
+	base/array.c base/array.h base/base64.c base/base64.h base/bytes.h base/cpu.c base/cpu.h \
+	base/crc32c.c base/crc32c.h base/error.c base/error.h base/file.c base/file.h base/list.h \
+	base/location.c base/location.h base/log.c base/log.h base/mailbox.c base/mailbox.h \
+	base/map.c base/map.h base/pixels.h base/random.h base/shared_memory.c base/shared_memory.h \
+	base/stream_config.c base/stream_config.h base/text.c base/text.h base/util.h \
 	io/access.c io/access.h io/convert.c io/convert.h io/fields.c io/fields.h io/index.c \
 	io/index.h io/index_file.c io/index_scan.c io/listing.c io/pattern.c io/pattern.h \
 	io/reader.c io/reader.h io/reader_backend.h io/reader_pread.c io/reader_uring.c io/sample.c \
@@ -48,40 +50,67 @@ libcore_a_SOURCES = \
 	echo/augment/draw_effects.h echo/augment/effect.h echo/augment/recipe.c \
 	echo/augment/recipe.h echo/augment/repaint.c echo/augment/resize.c echo/augment/resize.h \
 	echo/augment/resize_kernels.h echo/augment/resize_scalar.c \
-	api/augment_settings.c api/augment_settings.h api/backend.h api/echo_settings.c \
-	api/echo_settings.h api/field_settings.c api/field_settings.h api/http.c api/http.h \
-	api/json_text.c api/json_text.h api/routes.c api/routes.h api/setting.c api/setting.h \
-	api/stream_settings.c api/stream_settings.h \
+	api/assets.c api/assets.h api/augment_settings.c api/augment_settings.h api/backend.h \
+	api/doorman.c api/doorman.h api/echo_settings.c api/echo_settings.h api/field_settings.c \
+	api/field_settings.h api/figures.c api/figures.h api/http.c api/http.h api/json_text.c \
+	api/json_text.h api/keys.c api/keys.h api/metrics.c api/metrics.h api/openapi.c \
+	api/openapi.h api/routes.c api/routes.h api/setting.c api/setting.h api/stream_settings.c \
+	api/stream_settings.h \
 	daemon/bad_samples.c daemon/bad_samples.h daemon/batch.c daemon/batch.h daemon/budget.c \
-	daemon/budget.h daemon/connection.c daemon/connection.h daemon/daemon.c daemon/daemon.h \
-	daemon/feed.c daemon/feed.h daemon/fetch.c daemon/fetch.h daemon/item.c daemon/item.h \
-	daemon/job.c daemon/job.h daemon/kept.c daemon/kept.h daemon/loop.c daemon/loop.h \
-	daemon/machine.c daemon/machine.h daemon/measure.c daemon/measure.h daemon/mixing.c \
-	daemon/mixing.h daemon/options.c daemon/options.h daemon/pipeline.c daemon/pipeline.h \
+	daemon/budget.h daemon/configured.c daemon/configured.h daemon/connection.c \
+	daemon/connection.h daemon/create.c daemon/daemon.c daemon/daemon.h daemon/feed.c \
+	daemon/feed.h daemon/fetch.c daemon/fetch.h daemon/item.c daemon/item.h daemon/job.c \
+	daemon/job.h daemon/kept.c daemon/kept.h daemon/loop.c daemon/loop.h daemon/machine.c \
+	daemon/machine.h daemon/measure.c daemon/measure.h daemon/mixing.c daemon/mixing.h \
+	daemon/options.c daemon/options.h daemon/pipeline.c daemon/pipeline.h daemon/preview.c \
 	daemon/probe.c daemon/render.c daemon/render.h daemon/render_values.c daemon/report.c \
-	daemon/report.h daemon/service.c daemon/service.h daemon/sockets.c daemon/sockets.h \
-	daemon/spool.c daemon/spool.h daemon/state.c daemon/state.h daemon/stream.c daemon/stream.h \
+	daemon/report.h daemon/saved.c daemon/saved.h daemon/service.c daemon/service.h \
+	daemon/sockets.c daemon/sockets.h daemon/spool.c daemon/spool.h daemon/state.c \
+	daemon/state.h daemon/stream.c daemon/stream.h daemon/systemd.c daemon/systemd.h \
 	daemon/totals.h daemon/turn.h daemon/workers.c daemon/workers.h
+DASHBOARD = api/dashboard/index.html api/dashboard/dashboard.css api/dashboard/dashboard.js
+api/assets.$(OBJEXT): $(DASHBOARD)
 if X86_64
 libcore_a_SOURCES += echo/augment/resize_avx2.c echo/augment/resize_avx512.c
 endif
 
 lib_LTLIBRARIES = libechod.la
 include_HEADERS = client/echod.h
-libechod_la_SOURCES = \
+# echoctl has its own copy, so that it runs wherever it is put.
+noinst_LTLIBRARIES = libclient.la
+libechod_la_SOURCES =
+libechod_la_LIBADD = libclient.la
+libclient_la_SOURCES = \
 	client/batch.c client/error.c client/internal.h client/launcher.c client/locate.c \
 	client/normalize.c client/normalize.h client/protocol.h client/resume.c client/runtime_dir.h \
 	client/session.c client/trainer.c client/wire.c
 libechod_la_LDFLAGS = -version-info 1:0:0 -Wl,--version-script=$(srcdir)/client/libechod.map
 EXTRA_libechod_la_DEPENDENCIES = client/libechod.map
 
-# Not pkgconfig_DATA: Automake would then define DATA, which names the benchmarks' input.
+dist_man_MANS = docs/man/echoctl.1 docs/man/libechod.3 docs/man/echod.json.5 docs/man/echod.8
+
+# Each is FILE:PLACE. Not through _DATA: Automake would define DATA, which names the benchmarks' input.
+INSTALLED_FILES = \
+	'client/echod.pc:$(libdir)/pkgconfig/echod.pc' \
+	'$(srcdir)/ctl/completion.bash:$(datadir)/bash-completion/completions/echoctl' \
+	'$(srcdir)/systemd/echod.service.in:$(systemddir)/system/echod.service' \
+	'$(srcdir)/systemd/echod.socket:$(systemddir)/system/echod.socket' \
+	'$(srcdir)/systemd/user/echod.service.in:$(prefix)/lib/systemd/user/echod.service' \
+	'$(srcdir)/systemd/sysusers.conf:$(prefix)/lib/sysusers.d/echod.conf'
+CONFIG_FILE = $(DESTDIR)$(sysconfdir)/echod/echod.json
+
 install-data-local: client/echod.pc
-	$(MKDIR_P) '$(DESTDIR)$(libdir)/pkgconfig'
-	$(INSTALL_DATA) client/echod.pc '$(DESTDIR)$(libdir)/pkgconfig'
+	set -e; for pair in $(INSTALLED_FILES); do \
+		place="$(DESTDIR)$${pair#*:}"; $(MKDIR_P) "$${place%/*}"; \
+		sed 's|[@]bindir@|$(bindir)|; s|[@]sysconfdir@|$(sysconfdir)|' "$${pair%%:*}" >"$$place"; \
+		chmod 644 "$$place"; \
+	done
+	$(MKDIR_P) '$(DESTDIR)$(sysconfdir)/echod'
+	test -e '$(CONFIG_FILE)' || $(INSTALL_DATA) $(srcdir)/systemd/echod.json '$(CONFIG_FILE)'
 
 uninstall-local:
-	rm -f '$(DESTDIR)$(libdir)/pkgconfig/echod.pc'
+	for pair in $(INSTALLED_FILES); do rm -f "$(DESTDIR)$${pair#*:}"; done
+	if cmp -s $(srcdir)/systemd/echod.json '$(CONFIG_FILE)'; then rm '$(CONFIG_FILE)'; fi
 
 noinst_PROGRAMS = client/examples/train
 client_examples_train_LDADD = libechod.la -lm
@@ -164,6 +193,8 @@ EXTRA_DIST = \
 	client/libechod.map client/python docs pyproject.toml setup.py tests/bench tests/requirements.txt \
 	tests/check-install tests/e2e/state-v1.json tests/unit/check.h \
 	client/cuda/kernel.cu client/cuda/libechod-cuda.map client/examples/imagenet.py \
+	$(DASHBOARD) client/examples/Dockerfile client/examples/sidecar.yaml ctl/completion.bash debian \
+	systemd tests/check-packages tests/check-service tests/readme_example.py tests/e2e/schemathesis.toml \
 	tests/gpu/check_torch.py tests/gpu/make_kit.py tests/gpu/run
 
 dist-hook:

@@ -52,6 +52,11 @@ AC_SUBST([CUDA_CPPFLAGS])
 AC_SUBST([NVCC_ARCHITECTURES])
 AM_CONDITIONAL([CUDA], [test "$NVCC" != no])
 
+AC_ARG_WITH([systemd-dir],
+    [AS_HELP_STRING([--with-systemd-dir=DIR], [where the system unit goes, in DIR/system (PREFIX/lib/systemd)])],
+    [], [with_systemd_dir='${prefix}/lib/systemd'])
+AC_SUBST([systemddir], [$with_systemd_dir])
+
 AC_ARG_VAR([PYTHON], [the Python for make check-e2e, lint and the benchmarks])
 : ${PYTHON=python3}
 

@@ -16,12 +16,13 @@ from setuptools.command.install import install
 from setuptools.errors import ExecError
 
 ROOT = Path(__file__).resolve().parent
-STAGED = Path("build/python/staged")
 # A copy is built, so the checkout may be read-only, or configured in place.
-NOT_SOURCES = shutil.ignore_patterns(".*", "build", "config.status", "*.o", "*.lo", "*.a", "*.la")
+NOT_SOURCES = shutil.ignore_patterns(
+    ".*", "build", "dist", "config.status", "*.o", "*.lo", "*.a", "*.la"
+)
 
 
-def build_native() -> None:
+def build_native(package: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         tree = Path(shutil.copytree(ROOT, Path(folder, "echod"), ignore=NOT_SOURCES))
         commands = [["./configure", "--quiet"], ["make", f"-j{os.cpu_count()}"]]
@@ -35,18 +36,18 @@ def build_native() -> None:
                     f"{command[0]} failed ({cause}). echod needs a C compiler, Autotools and some "
                     "libraries: `./bootstrap build` installs them, or lists the packages."
                 ) from None
-        STAGED.mkdir(parents=True, exist_ok=True)
-        for built in (tree / "echod", tree / "echoctl", *tree.glob(".libs/libechod*.so")):
-            shutil.copy(built, STAGED)
+        (package / "bin").mkdir(parents=True, exist_ok=True)
+        for program in ("echod", "echoctl"):
+            shutil.copy(tree / program, package / "bin")
+        for library in tree.glob(".libs/libechod*.so"):
+            shutil.copy(library, package)
 
 
 class BuildWithNative(build_py):
     def run(self) -> None:
         super().run()
-        build_native()
-        package = ROOT / "client/python" if self.editable_mode else Path(self.build_lib)
-        for library in STAGED.glob("*.so"):
-            shutil.copy(library, package / "echod")
+        packages = ROOT / "client/python" if self.editable_mode else Path(self.build_lib)
+        build_native(packages / "echod")
 
 
 class InstallToPlatform(install):
@@ -75,6 +76,5 @@ setup(
         "build_py": BuildWithNative,
         "install": InstallToPlatform,
     },
-    data_files=[("bin", [str(STAGED / "echod"), str(STAGED / "echoctl")])],
     options={"build": {"build_base": "build/python"}},
 )

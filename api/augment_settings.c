@@ -181,14 +181,16 @@ static json_t *show_paint(const struct setting *setting, const void *in)
     return paint->random ? json_string("random") : show_colour(setting, paint->colour);
 }
 
-static const struct setting_type jitter = { parse_jitter, show_range };
-static const struct setting_type sigma = { parse_sigma, show_range };
-static const struct setting_type options = { parse_options, show_options };
-static const struct setting_type paint = { parse_paint, show_paint };
-static const struct setting_type sides = { parse_sides, show_sides };
-static const struct setting_type padding = { parse_padding, show_padding };
-static const struct setting_type colour = { parse_colour, show_colour };
-static const struct setting_type range = { parse_range, show_range };
+static const char numbers_schema[] = "{\"type\": [\"number\", \"string\", \"array\"], \"items\": "
+                                     "{\"type\": [\"number\", \"string\"]}}";
+static const struct setting_type jitter = { parse_jitter, show_range, numbers_schema, NULL };
+static const struct setting_type sigma = { parse_sigma, show_range, numbers_schema, NULL };
+static const struct setting_type options = { parse_options, show_options, numbers_schema, NULL };
+static const struct setting_type paint = { parse_paint, show_paint, numbers_schema, NULL };
+static const struct setting_type sides = { parse_sides, show_sides, numbers_schema, NULL };
+static const struct setting_type padding = { parse_padding, show_padding, numbers_schema, NULL };
+static const struct setting_type colour = { parse_colour, show_colour, numbers_schema, NULL };
+static const struct setting_type range = { parse_range, show_range, numbers_schema, NULL };
 
 /* clang-format off */
 #define AT(member) #member, offsetof(struct op, member)
@@ -343,7 +345,18 @@ static json_t *show_augment(const struct setting *setting, const void *in)
     return ops;
 }
 
-const struct setting_type setting_augment = { parse_augment, show_augment };
+json_t *augment_settings_describe(void)
+{
+    json_t *op = settings_describe_kinds(op_tables, COUNT_OF(op_tables), "op", op_names);
+    json_array_append_new(json_object_get(op, "anyOf"), setting_describe_choice(op_tables[0]));
+    return json_pack("{s[o{ss si so}]}", "anyOf",
+                     setting_describe_choice(&(struct setting){ .choices = preset_names }), "type",
+                     "array", "maxItems", MAX_OPS, "items", op);
+}
+
+const struct setting_type setting_augment = { parse_augment, show_augment,
+                                              "{\"$ref\": \"#/components/schemas/Augment\"}",
+                                              NULL };
 
 int augment_expand_preset(struct op_list *list, enum stream_mode mode, struct error *err)
 {

@@ -18,11 +18,32 @@ enum api_action {
     API_SHOW_ECHO,
     API_RETUNE,
     API_STATS,
+    API_PREVIEW,
+    API_ALL_STATS, /* {"status": ..., "streams": {NAME: stats}} */
+    /* These never reach the backend. */
+    API_TICKET,
+    API_OPENAPI,
+    API_ASSET,
 };
+
+struct caller {
+    uid_t user;
+    bool admin;      /* may change, attach to and preview any stream */
+    bool any_source; /* isn't held to the allow list */
+};
+
+/* The rights of a user who comes over a unix socket. */
+static inline struct caller caller_of_user(uid_t user)
+{
+    bool trusted = user == 0 || user == geteuid();
+    return (struct caller){ user, trusted, trusted };
+}
 
 struct api_call {
     enum api_action action;
-    uid_t user;
+    struct caller caller;
+    uint64_t config_hash;         /* of its settings in the config file, for a stream from there */
+    bool restoring;               /* from a file, so there is nothing new to save */
     char name[NAME_BYTES];        /* for API_ENSURE, empty asks for a derived one */
     struct stream_config *config; /* the backend may take it over and leave null */
     struct live_patch live;
@@ -32,7 +53,8 @@ struct api_call {
 enum { API_CREATED = 1 };
 
 /* Returns 0, API_CREATED or a negative errno: ENOENT for an unknown stream or job, EBUSY for a
- * conflict, EBADMSG for a source that can't be used, EINVAL for another fault of the caller's. */
+ * conflict, EPERM for a lack of rights, EBADMSG for a source that can't be used, EINVAL for another
+ * fault of the caller's. */
 struct api_backend {
     int (*serve)(void *context, struct api_call *call, json_t **reply, struct error *err);
     void *context;

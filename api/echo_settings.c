@@ -30,24 +30,33 @@ static json_t *show_factor(const struct setting *setting, const void *in)
                                  : json_text_number((double)factor / FACTOR_ONE);
 }
 
-static const struct setting_type factor = { parse_factor, show_factor };
+static const struct setting_type factor = {
+    parse_factor, show_factor,
+    "{\"type\": [\"number\", \"string\"], \"minimum\": 1, \"maximum\": 64}", NULL
+};
 static const char *const auto_name[] = { "auto", NULL };
 
 /* In the order of enum echo_key. */
 /* clang-format off */
 #define AT(base, member) (base) + offsetof(struct echo_settings, member)
 #define ECHO_ROWS(base) \
-    { "factor", AT(base, factor), &factor, "1", .choices = auto_name }, \
-    { "at", AT(base, point), &setting_choice, "\"after_decode\"", .choices = echo_point_names }, \
-    { "buffer", AT(base, buffer), &setting_count, NULL, 0, .max = MAX_BUFFER }, \
-    { "schedule", AT(base, schedule), &setting_choice, "\"spaced\"", .choices = echo_schedule_names }, \
-    { "max_factor", AT(base, max_factor), &factor, .fallback = "4" }
+    { "factor", AT(base, factor), &factor, "1", .choices = auto_name, \
+      .help = "Mean uses of each read, or \"auto\"" }, \
+    { "at", AT(base, point), &setting_choice, "\"after_decode\"", .choices = echo_point_names, \
+      .help = "The stage whose output is reused" }, \
+    { "buffer", AT(base, buffer), &setting_count, NULL, 0, .max = MAX_BUFFER, \
+      .help = "About how many samples await an echo; 32 batches by default" }, \
+    { "schedule", AT(base, schedule), &setting_choice, "\"spaced\"", .choices = echo_schedule_names, \
+      .help = "How echoes are placed" }, \
+    { "max_factor", AT(base, max_factor), &factor, .fallback = "4", .help = "The most that auto chooses" }
 
 static const struct setting echo_table[] = { ECHO_ROWS(0), { 0 } };
 static const struct setting retune_table[] = {
     ECHO_ROWS(offsetof(struct retune_request, patch.values)),
-    { "job", offsetof(struct retune_request, job), &setting_text, .max = NAME_BYTES - 1 },
-    { "step", offsetof(struct retune_request, step), &setting_integer, NULL, 0, .max = 1e15 },
+    { "job", offsetof(struct retune_request, job), &setting_text, .max = NAME_BYTES - 1,
+      .help = "Only this job, and not the default" },
+    { "step", offsetof(struct retune_request, step), &setting_integer, NULL, 0, .max = 1e15,
+      .help = "The first step affected; by default the earliest possible" },
     { 0 },
 };
 /* clang-format on */
@@ -72,7 +81,24 @@ static json_t *show_echo(const struct setting *setting, const void *in)
     return echo_settings_show(in);
 }
 
-const struct setting_type setting_echo = { parse_echo, show_echo };
+static json_t *describe_with_short_form(const struct setting *table)
+{
+    return json_pack("{s[oo]}", "anyOf", settings_describe(table, 0),
+                     json_loads(factor.schema, 0, NULL));
+}
+
+static json_t *describe_echo(const struct setting *setting)
+{
+    (void)setting;
+    return describe_with_short_form(echo_table);
+}
+
+json_t *retune_request_describe(void)
+{
+    return describe_with_short_form(retune_table);
+}
+
+const struct setting_type setting_echo = { parse_echo, show_echo, NULL, describe_echo };
 
 int echo_patch_parse(json_t *value, struct echo_patch *patch, struct error *err)
 {

@@ -20,3 +20,4 @@ int echo_patch_parse(json_t *value, struct echo_patch *patch, struct error *err)
 int retune_request_parse(json_t *value, struct retune_request *request, struct error *err);
 json_t *echo_patch_show(const struct echo_patch *patch);
 json_t *echo_settings_show(const struct echo_settings *settings);
+json_t *retune_request_describe(void);

@@ -27,7 +27,8 @@ static json_t *show_default(const struct setting *setting, const void *in)
     return *(const char *)in ? json_string((const char *)in + 1) : json_null();
 }
 
-static const struct setting_type fallback = { parse_default, show_default };
+static const struct setting_type fallback = { parse_default, show_default,
+                                              "{\"type\": [\"number\", \"string\"]}", NULL };
 
 /* clang-format off */
 #define AT(member) #member, offsetof(struct field_config, member)
@@ -123,4 +124,12 @@ static json_t *show_fields(const struct setting *setting, const void *in)
     return fields;
 }
 
-const struct setting_type setting_fields = { parse_fields, show_fields };
+static json_t *describe_fields(const struct setting *setting)
+{
+    (void)setting;
+    return json_pack("{ss si si so}", "type", "object", "minProperties", 1, "maxProperties",
+                     MAX_FIELDS, "additionalProperties",
+                     settings_describe_kinds(tables, COUNT_OF(tables), "as", field_kind_names));
+}
+
+const struct setting_type setting_fields = { parse_fields, show_fields, NULL, describe_fields };

@@ -4,17 +4,25 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "api/routes.h"
+#include "api/doorman.h"
 #include "base/text.h"
 
 /* libmicrohttpd has no limit of its own on bodies. This one holds a list of 100,000 shards. */
 #define MAX_BODY_BYTES (16 * MIB)
-enum { MAX_CONNECTIONS = 256, IDLE_SECONDS = 30 };
+enum { MAX_CONNECTIONS = 1000, IDLE_SECONDS = 30 };
+
+struct http_server {
+    struct MHD_Daemon *daemon;
+    struct api *api;
+    bool over_tcp;
+    struct doorman doorman;
+};
 
 struct upload {
     char *bytes;
     size_t length, capacity;
     int failure;
+    struct caller caller;
 };
 
 static void receive(struct upload *upload, const char *data, size_t length)
@@ -31,45 +39,86 @@ static void receive(struct upload *upload, const char *data, size_t length)
     }
 }
 
-static uid_t user_of(struct MHD_Connection *connection)
+static struct visit *visit_of(struct MHD_Connection *connection)
 {
-    const union MHD_ConnectionInfo *info =
-        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD);
-    struct ucred peer;
-    socklen_t length = sizeof peer;
-    if (!info || getsockopt(info->connect_fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) < 0)
-        return (uid_t)-1;
-    return peer.uid;
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 }
 
-static enum MHD_Result respond(struct MHD_Connection *connection, const struct api_response *reply)
+static void note_connection(void *context, struct MHD_Connection *connection, void **state,
+                            enum MHD_ConnectionNotificationCode what)
 {
-    AUTO_FREE char *json =
-        json_dumps(reply->body, JSON_INDENT(2) | JSON_REAL_PRECISION(REAL_DIGITS));
-    json_decref(reply->body);
-    AUTO_FREE char *text = json ? text_format("%s\n", json) : NULL;
+    struct http_server *server = context;
+    struct visit *visit = *state;
+    if (what == MHD_CONNECTION_NOTIFY_CLOSED) {
+        if (visit)
+            doorman_part(&server->doorman, visit);
+        free(visit);
+        return;
+    }
+    int fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    struct ucred peer = { .uid = (uid_t)-1 };
+    bool known = server->over_tcp ||
+                 getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof peer }) == 0;
+    *state = visit = known ? malloc(sizeof *visit) : NULL;
+    if (!visit) {
+        shutdown(fd, SHUT_RDWR);
+        return;
+    }
+    *visit = (struct visit){ .fd = fd, .user = peer.uid };
+    doorman_admit(&server->doorman, visit);
+}
+
+static enum MHD_Result respond(struct MHD_Connection *connection, struct api_response reply)
+{
+    static const char policy[] = "default-src 'none'; script-src 'self'; style-src 'self'; "
+                                 "connect-src 'self'; img-src data:; frame-ancestors 'none'";
     struct MHD_Response *response =
-        text ? MHD_create_response_from_buffer(strlen(text), text, MHD_RESPMEM_MUST_COPY) : NULL;
+        reply.text
+            ? MHD_create_response_from_buffer(strlen(reply.text), reply.text, MHD_RESPMEM_MUST_COPY)
+            : NULL;
+    free(reply.text);
     if (!response)
         return MHD_NO;
-    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, "application/json");
-    if (reply->status == MHD_HTTP_METHOD_NOT_ALLOWED)
-        MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, reply->allow);
-    enum MHD_Result result = MHD_queue_response(connection, reply->status, response);
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, reply.type);
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CACHE_CONTROL, "no-store");
+    MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
+    if (text_begins(reply.type, "text/html"))
+        MHD_add_response_header(response, "Content-Security-Policy", policy);
+    if (reply.status == MHD_HTTP_METHOD_NOT_ALLOWED)
+        MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, reply.allow);
+    if (reply.status == MHD_HTTP_UNAUTHORIZED)
+        MHD_add_response_header(response, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer");
+    enum MHD_Result result = MHD_queue_response(connection, reply.status, response);
     MHD_destroy_response(response);
     return result;
 }
 
+/* The body of a request that will be refused isn't kept. */
+static void identify(struct http_server *server, struct MHD_Connection *connection,
+                     const char *path, struct upload *upload)
+{
+    upload->caller = caller_of_user(visit_of(connection)->user);
+    if (server->over_tcp &&
+        !keys_identify(
+            &server->api->keys,
+            MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_AUTHORIZATION),
+            &upload->caller))
+        upload->failure = route_needs_token(path) ? ENOKEY : ENODATA;
+}
+
 /* Called once for the headers, then for each piece of the body, and a last time to answer. */
-static enum MHD_Result handle(void *backend, struct MHD_Connection *connection, const char *path,
+static enum MHD_Result handle(void *context, struct MHD_Connection *connection, const char *path,
                               const char *method, const char *version, const char *data,
                               size_t *data_bytes, void **state)
 {
     (void)version;
+    struct http_server *server = context;
     struct upload *upload = *state;
     if (!upload) {
-        *state = calloc(1, sizeof *upload);
-        return *state ? MHD_YES : MHD_NO;
+        *state = upload = visit_of(connection) ? calloc(1, sizeof *upload) : NULL;
+        if (upload)
+            identify(server, connection, path, upload);
+        return upload ? MHD_YES : MHD_NO;
     }
     if (*data_bytes) {
         receive(upload, data, *data_bytes);
@@ -77,17 +126,22 @@ static enum MHD_Result handle(void *backend, struct MHD_Connection *connection, 
         return MHD_YES;
     }
 
-    struct api_response reply;
-    if (upload->failure) {
-        struct error err;
+    struct error err;
+    struct api_request request = { method,         path,           upload->bytes,
+                                   upload->length, upload->caller, server->over_tcp };
+    if (upload->failure == ENOKEY)
+        error_set(&err, ENOKEY,
+                  "this needs \"Authorization: Bearer TOKEN\", with the file \"token\" in the "
+                  "runtime directory, or a link from `echoctl dashboard`");
+    else
         error_set(&err, upload->failure, "cannot take this request body (%m); the limit is %s",
                   text_size(MAX_BODY_BYTES).text);
-        reply = routes_refuse(&err);
-    } else {
-        reply = routes_serve(backend, &(struct api_request){ method, path, upload->bytes,
-                                                             upload->length, user_of(connection) });
-    }
-    return respond(connection, &reply);
+    doorman_await(&server->doorman, visit_of(connection), false);
+    struct api_response reply = upload->failure && upload->failure != ENODATA
+                                    ? routes_refuse(&err)
+                                    : routes_serve(server->api, &request);
+    doorman_await(&server->doorman, visit_of(connection), true);
+    return respond(connection, reply);
 }
 
 static void forget_request(void *unused, struct MHD_Connection *connection, void **state,
@@ -107,25 +161,63 @@ static size_t keep_escapes(void *unused, struct MHD_Connection *connection, char
     return strlen(text);
 }
 
-int http_start(int listen_fd, struct api_backend *backend, struct http_server **out,
-               struct error *err)
+static int start(struct http_server *server, int listen_fd, const struct http_tls *tls,
+                 struct error *err)
 {
+    struct MHD_OptionItem secure[] = {
+        { tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0,
+          tls ? (void *)tls->certificate : NULL },
+        { MHD_OPTION_HTTPS_MEM_KEY, 0, tls ? (void *)tls->key : NULL },
+        { MHD_OPTION_END, 0, NULL },
+    };
+    TRY(doorman_start(&server->doorman, err));
     /* clang-format off */
-    *out = (struct http_server *)MHD_start_daemon(
-        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC,
-        0, NULL, NULL, handle, backend,
+    server->daemon = MHD_start_daemon(
+        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC | (tls ? MHD_USE_TLS : 0),
+        0, NULL, NULL, handle, server,
         MHD_OPTION_LISTEN_SOCKET, listen_fd,
         MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_CONNECTIONS,
         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS,
+        MHD_OPTION_NOTIFY_CONNECTION, note_connection, server,
         MHD_OPTION_NOTIFY_COMPLETED, forget_request, NULL,
         MHD_OPTION_UNESCAPE_CALLBACK, keep_escapes, NULL,
+        MHD_OPTION_ARRAY, secure,
         MHD_OPTION_END);
     /* clang-format on */
-    return *out ? 0 : fail(err, EIO, "cannot start the HTTP server");
+    if (server->daemon)
+        return 0;
+    doorman_stop(&server->doorman);
+    return fail(err, EIO, "cannot start the HTTP server%s",
+                tls ? "; check that tls_certificate and tls_key are PEM files that belong together"
+                    : "");
+}
+
+int http_start(int listen_fd, struct api *api, const struct http_tls *tls, struct http_server **out,
+               struct error *err)
+{
+    int family = 0;
+    struct http_server *server = calloc(1, sizeof *server);
+    if (!server)
+        return fail_memory(err);
+    getsockopt(listen_fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){ sizeof family });
+    server->api = api;
+    server->over_tcp = family != AF_UNIX;
+    int result = start(server, listen_fd, tls, err);
+    if (result < 0)
+        free(server);
+    else
+        *out = server;
+    return result;
 }
 
 void http_stop(struct http_server *server)
 {
-    if (server)
-        MHD_stop_daemon((struct MHD_Daemon *)server);
+    if (!server)
+        return;
+    /* Stopping would shut the socket down, also for a systemd that holds it for the next daemon. */
+    int listen_fd = MHD_quiesce_daemon(server->daemon);
+    MHD_stop_daemon(server->daemon);
+    close_fd(&listen_fd);
+    doorman_stop(&server->doorman);
+    free(server);
 }

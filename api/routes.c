@@ -4,33 +4,44 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "api/assets.h"
 #include "api/json_text.h"
+#include "api/metrics.h"
+#include "api/openapi.h"
 #include "base/text.h"
 
-static const struct route {
-    const char *method, *pattern; /* '*' stands for a stream's name */
-    enum api_action action;
-} routes[] = {
-    { "GET", "/healthz", API_HEALTH },
-    { "GET", "/v1/status", API_STATUS },
-    { "GET", "/v1/streams", API_LIST },
-    { "POST", "/v1/streams", API_ENSURE },
-    { "GET", "/v1/streams/*", API_SHOW },
-    { "PUT", "/v1/streams/*", API_PUT },
-    { "PATCH", "/v1/streams/*", API_PATCH },
-    { "DELETE", "/v1/streams/*", API_DELETE },
-    { "GET", "/v1/streams/*/echo", API_SHOW_ECHO },
-    { "PATCH", "/v1/streams/*/echo", API_RETUNE },
-    { "POST", "/v1/streams/*/echo", API_RETUNE },
-    { "GET", "/v1/streams/*/stats", API_STATS },
+const struct route routes[] = {
+    { "GET", "/", API_ASSET, NULL, "text/html; charset=utf-8", "The dashboard" },
+    { "GET", "/dashboard.css", API_ASSET, NULL, "text/css; charset=utf-8", "Its style" },
+    { "GET", "/dashboard.js", API_ASSET, NULL, "text/javascript; charset=utf-8", "Its script" },
+    { "GET", "/healthz", API_HEALTH, NULL, "Health", "Answers while the event loop runs" },
+    { "GET", "/metrics", API_ALL_STATS, NULL, "text/plain; version=0.0.4; charset=utf-8",
+      "Metrics for Prometheus" },
+    { "GET", "/openapi.json", API_OPENAPI, NULL, "Object", "This description" },
+    { "GET", "/v1/status", API_STATUS, NULL, "Status", "The daemon's version and resources" },
+    { "POST", "/v1/tickets", API_TICKET, NULL, "Ticket",
+      "A link to the dashboard with the caller's rights; only over the unix socket" },
+    { "GET", "/v1/streams", API_LIST, NULL, "Streams", "Lists the streams" },
+    { "POST", "/v1/streams", API_ENSURE, "Settings", "Stream",
+      "Creates a stream, or finds an equal one. With no name, it goes away once idle" },
+    { "GET", "/v1/streams/*", API_SHOW, NULL, "Stream", "Shows a stream" },
+    { "PUT", "/v1/streams/*", API_PUT, "Settings", "Stream", "Creates or replaces a stream" },
+    { "PATCH", "/v1/streams/*", API_PATCH, "LiveSettings", "Stream", "Changes its live settings" },
+    { "DELETE", "/v1/streams/*", API_DELETE, NULL, "Deleted", "Removes a stream" },
+    { "GET", "/v1/streams/*/echo", API_SHOW_ECHO, NULL, "Echo",
+      "The default and each job's settings" },
+    { "PATCH", "/v1/streams/*/echo", API_RETUNE, "Retune", "Echo",
+      "Retunes the default and all jobs, or one job" },
+    { "POST", "/v1/streams/*/echo", API_RETUNE, "Retune", "Echo", "The same as PATCH" },
+    { "GET", "/v1/streams/*/stats", API_STATS, NULL, "Stats", "Totals, rates and advice" },
+    { "GET", "/v1/streams/*/preview", API_PREVIEW, NULL, "Preview",
+      "Current samples with their echoes" },
+    { 0 },
 };
 
-static const struct failure {
-    int code;
-    unsigned status;
-    const char *name;
-} failures[] = {
+const struct failure failures[] = {
     { EINVAL, MHD_HTTP_BAD_REQUEST, "invalid" },
+    { ENOKEY, MHD_HTTP_UNAUTHORIZED, "unauthorized" },
     { EPERM, MHD_HTTP_FORBIDDEN, "forbidden" },
     { ENOENT, MHD_HTTP_NOT_FOUND, "not_found" },
     { EOPNOTSUPP, MHD_HTTP_METHOD_NOT_ALLOWED, "method_not_allowed" },
@@ -41,15 +52,28 @@ static const struct failure {
     { 0, MHD_HTTP_INTERNAL_SERVER_ERROR, "internal" },
 };
 
+/* Takes over the body. */
+static struct api_response as_json(unsigned status, json_t *body)
+{
+    AUTO_FREE char *text = json_dumps(body, JSON_INDENT(2) | JSON_REAL_PRECISION(REAL_DIGITS));
+    json_decref(body);
+    return (struct api_response){ .status = status,
+                                  .type = "application/json",
+                                  .text = text ? text_format("%s\n", text) : NULL };
+}
+
 struct api_response routes_refuse(const struct error *err)
 {
     const struct failure *failure = failures;
     while (failure->code && failure->code != err->code)
         failure++;
-    return (struct api_response){
-        .status = failure->status,
-        .body = json_pack("{s{ssss}}", "error", "code", failure->name, "message", err->message),
-    };
+    return as_json(failure->status,
+                   json_pack("{s{ssss}}", "error", "code", failure->name, "message", err->message));
+}
+
+bool route_needs_token(const char *path)
+{
+    return text_begins(path, "/v1");
 }
 
 static bool matches(const char *pattern, const char *path, const char **name, size_t *name_bytes)
@@ -85,23 +109,23 @@ static int set_escaped_name(struct api_call *call, const char *escaped, size_t l
 }
 
 static int find_route(const struct api_request *request, struct api_call *call,
-                      struct api_response *response, struct error *err)
+                      const struct route **found, char *allow, size_t allow_bytes,
+                      struct error *err)
 {
     const char *method = strcmp(request->method, "HEAD") ? request->method : "GET";
-    for (size_t i = 0; i < COUNT_OF(routes); i++) {
+    for (const struct route *route = routes; route->method; route++) {
         const char *name;
         size_t name_bytes = 0;
-        if (!matches(routes[i].pattern, request->path, &name, &name_bytes))
+        if (!matches(route->pattern, request->path, &name, &name_bytes))
             continue;
-        call->action = routes[i].action;
-        if (!strcmp(routes[i].method, method))
+        *found = route;
+        call->action = route->action;
+        if (!strcmp(route->method, method))
             return name ? set_escaped_name(call, name, name_bytes, err) : 0;
-        text_append(response->allow, sizeof response->allow, "%s%s", *response->allow ? ", " : "",
-                    routes[i].method);
+        text_append(allow, allow_bytes, "%s%s", *allow ? ", " : "", route->method);
     }
-    if (*response->allow)
-        return fail(err, EOPNOTSUPP, "%.200s takes %s, not %.20s", request->path, response->allow,
-                    method);
+    if (*allow)
+        return fail(err, EOPNOTSUPP, "%.200s takes %s, not %.20s", request->path, allow, method);
     return fail(err, ENOENT, "%.200s: no such route; try /v1/status or /v1/streams", request->path);
 }
 
@@ -139,24 +163,55 @@ static int parse_body(const struct api_request *request, struct api_call *call, 
     return parse_stream(body, call, err);
 }
 
-struct api_response routes_serve(const struct api_backend *backend,
-                                 const struct api_request *request)
+static int issue_ticket(struct api *api, const struct api_request *request, json_t **reply,
+                        struct error *err)
 {
-    struct api_call call = { .user = request->user };
-    struct api_response response = { 0 };
+    char key[KEY_BYTES];
+    if (request->over_tcp)
+        return fail(err, EPERM, "tickets are given out only over the unix socket");
+    if (!*api->url)
+        return fail(err, EBUSY,
+                    "the daemon has no TCP port; start it with --listen 127.0.0.1:7420");
+    TRY(keys_issue_ticket(&api->keys, request->caller.user, key, err));
+    *reply = json_pack("{ss++ ss si}", "url", api->url, "/#token=", key, "token", key, "seconds",
+                       TICKET_SECONDS);
+    return 0;
+}
+
+static int perform(struct api *api, const struct api_request *request, struct api_call *call,
+                   json_t **reply, struct error *err)
+{
+    TRY(parse_body(request, call, err));
+    if (call->action == API_TICKET)
+        return issue_ticket(api, request, reply, err);
+    if (call->action == API_OPENAPI)
+        *reply = openapi_describe();
+    return call->action > API_TICKET ? 0
+                                     : api->backend.serve(api->backend.context, call, reply, err);
+}
+
+struct api_response routes_serve(struct api *api, const struct api_request *request)
+{
+    struct api_call call = { .caller = request->caller };
+    struct api_response response;
+    const struct route *route = NULL;
+    char allow[sizeof response.allow] = "";
     struct error err;
-    int result = find_route(request, &call, &response, &err);
+    json_auto_t *reply = NULL;
+    int result = find_route(request, &call, &route, allow, sizeof allow, &err);
     if (result >= 0)
-        result = parse_body(request, &call, &err);
-    if (result >= 0)
-        result = backend->serve(backend->context, &call, &response.body, &err);
+        result = perform(api, request, &call, &reply, &err);
     stream_config_free(call.config);
-    if (result >= 0) {
-        response.status = result == API_CREATED ? MHD_HTTP_CREATED : MHD_HTTP_OK;
-    } else {
-        struct api_response refusal = routes_refuse(&err);
-        response.status = refusal.status;
-        response.body = refusal.body;
+    if (result < 0) {
+        response = routes_refuse(&err);
+        memcpy(response.allow, allow, sizeof allow);
+        return response;
     }
-    return response;
+    if (!strchr(route->reply, '/'))
+        return as_json(result == API_CREATED ? MHD_HTTP_CREATED : MHD_HTTP_OK, json_incref(reply));
+    return (struct api_response){ .status = MHD_HTTP_OK,
+                                  .type = route->reply,
+                                  .text = call.action == API_ASSET
+                                              ? strdup(asset_at(route->pattern))
+                                              : metrics_format(reply) };
 }

@@ -305,10 +305,76 @@ static json_t *show_text(const struct setting *setting, const void *in)
     return *(const char *)in ? json_text_string(in) : json_null();
 }
 
-const struct setting_type setting_count = { parse_count, show_count };
-const struct setting_type setting_integer = { parse_integer, show_integer };
-const struct setting_type setting_real = { parse_real, show_real };
-const struct setting_type setting_boolean = { parse_boolean, show_boolean };
-const struct setting_type setting_choice = { parse_choice, show_choice };
-const struct setting_type setting_size = { parse_size, show_integer };
-const struct setting_type setting_text = { parse_text, show_text };
+json_t *setting_describe_choice(const struct setting *setting)
+{
+    json_t *names = json_array();
+    for (const char *const *name = setting->choices; *name; name++)
+        json_array_append_new(names, json_string(*name));
+    return json_pack("{so}", "enum", names);
+}
+
+/* Numbers may be quoted, as in "4". */
+static json_t *describe_number(const struct setting *setting)
+{
+    return json_pack("{s[ss] so so}", "type", setting->type == &setting_real ? "number" : "integer",
+                     "string", "minimum", json_text_number(setting->min), "maximum",
+                     json_text_number(setting->max));
+}
+
+static json_t *describe_text(const struct setting *setting)
+{
+    return json_pack("{ss si si}", "type", "string", "minLength", 1, "maxLength",
+                     (int)setting->max);
+}
+
+static json_t *describe_row(const struct setting *row)
+{
+    json_t *schema =
+        row->type->describe ? row->type->describe(row) : json_loads(row->type->schema, 0, NULL);
+    if (!(row->flags & REQUIRED))
+        schema = json_pack("{s[o{ss}]}", "anyOf", schema, "type", "null");
+    if (row->help)
+        json_object_set_new(schema, "description", json_string(row->help));
+    if (row->fallback)
+        json_object_set_new(schema, "default", json_loads(row->fallback, JSON_DECODE_ANY, NULL));
+    return schema;
+}
+
+json_t *settings_describe(const struct setting *table, unsigned without)
+{
+    json_t *properties = json_object(), *required = json_array();
+    for (const struct setting *row = table; row->name; row++) {
+        if (row->flags & without)
+            continue;
+        json_object_set_new(properties, row->name, describe_row(row));
+        if (row->flags & REQUIRED)
+            json_array_append_new(required, json_string(row->name));
+    }
+    return json_pack("{ss so so sb}", "type", "object", "properties", properties, "required",
+                     required, "additionalProperties", false);
+}
+
+json_t *settings_describe_kinds(const struct setting *const *tables, size_t count, const char *key,
+                                const char *const *kinds)
+{
+    json_t *choices = json_array();
+    for (size_t i = 0; i < count; i++) {
+        json_t *schema = settings_describe(tables[i], 0);
+        json_object_set_new(json_object_get(schema, "properties"), key,
+                            json_pack("{ss}", "const", kinds[i]));
+        json_array_append_new(choices, schema);
+    }
+    return json_pack("{so}", "anyOf", choices);
+}
+
+const struct setting_type setting_count = { parse_count, show_count, NULL, describe_number };
+const struct setting_type setting_integer = { parse_integer, show_integer, NULL, describe_number };
+const struct setting_type setting_real = { parse_real, show_real, NULL, describe_number };
+const struct setting_type setting_boolean = { parse_boolean, show_boolean,
+                                              "{\"type\": [\"boolean\", \"string\"]}", NULL };
+const struct setting_type setting_choice = { parse_choice, show_choice, NULL,
+                                             setting_describe_choice };
+const struct setting_type setting_size = { parse_size, show_integer,
+                                           "{\"type\": [\"number\", \"string\"], \"minimum\": 1}",
+                                           NULL };
+const struct setting_type setting_text = { parse_text, show_text, NULL, describe_text };

@@ -16,6 +16,9 @@ struct setting_type {
     int (*parse)(const struct setting *setting, json_t *value, void *out, const char *path,
                  struct error *err);
     json_t *(*show)(const struct setting *setting, const void *in);
+    /* JSON Schema: as text, or else from a function. */
+    const char *schema;
+    json_t *(*describe)(const struct setting *setting);
 };
 
 enum setting_flag {
@@ -33,6 +36,7 @@ struct setting {
     double min, max;
     const char *const *choices;
     unsigned flags;
+    const char *help;
 };
 
 /* uint32_t, int64_t, double, bool, an index into `choices`, uint64_t bytes, char[max + 1] */
@@ -48,7 +52,14 @@ int settings_parse_some(const struct setting *table, json_t *object, void *base,
 /* Shows all rows but those with one of the flags in `without`. */
 json_t *settings_show(const struct setting *table, const void *base, unsigned without);
 
+/* The JSON Schema of the same rows. */
+json_t *settings_describe(const struct setting *table, unsigned without);
+
 /* For the types' own use. */
+json_t *setting_describe_choice(const struct setting *setting);
+/* One of several objects, each with the table for one value of its first choice. */
+json_t *settings_describe_kinds(const struct setting *const *tables, size_t count, const char *key,
+                                const char *const *kinds);
 void setting_path(char *out, const char *parent, const char *key);
 /* Takes a number, or a string that spells one. */
 bool setting_to_number(const json_t *value, double *number);

@@ -151,31 +151,61 @@ static json_t *show_source(const struct setting *setting, const void *in)
     return sources->count == 1 ? json_text_string(sources->items[0]) : show_strings(setting, in);
 }
 
-static const struct setting_type source = { parse_source, show_source };
-static const struct setting_type classes = { parse_classes, show_strings };
-static const struct setting_type headers = { parse_headers, show_headers };
+static const struct setting_type source = {
+    parse_source, show_source,
+    "{\"type\": [\"string\", \"array\"], \"items\": {\"type\": \"string\"}}", NULL
+};
+static const struct setting_type classes = {
+    parse_classes, show_strings, "{\"type\": \"array\", \"items\": {\"type\": \"string\"}}", NULL
+};
+static const struct setting_type headers = {
+    parse_headers, show_headers,
+    "{\"type\": \"object\", \"additionalProperties\": {\"type\": \"string\"}}", NULL
+};
 
 #define AT(member) #member, offsetof(struct stream_config, member)
 static const struct setting stream_table[] = {
-    { AT(source), &source, .flags = REQUIRED },
-    { AT(format), &setting_choice, "\"auto\"", .choices = source_format_names },
-    { AT(mode), &setting_choice, "\"train\"", .choices = stream_mode_names },
-    { AT(batch_size), &setting_count, "64", 1, .max = MAX_BATCH_SIZE },
-    { AT(seed), &setting_integer, "0", -0x1p63, .max = 0x1p63 },
-    { "fields", 0, .type = &setting_fields },
-    { AT(classes), .type = &classes },
-    { AT(augment), .type = &setting_augment },
-    { AT(epoch_steps), &setting_count, NULL, 1, UINT32_MAX, .flags = ZERO_IS_NULL },
-    { AT(sequence_length), &setting_count, NULL, 1, MAX_SEQUENCE, .flags = ZERO_IS_NULL },
-    { AT(dtype), &setting_choice, "\"auto\"", .choices = token_type_names },
-    { AT(order), &setting_choice, "\"auto\"", .choices = read_order_names },
-    { AT(shuffle_buffer), &setting_count, "2048", 0, .max = MAX_SHUFFLE_BUFFER },
-    { AT(headers), .type = &headers },
-    { AT(on_error), &setting_choice, "\"skip\"", .choices = error_policy_names },
-    { AT(read_limit), &setting_size, NULL, 1, .flags = LIVE | ZERO_IS_NULL },
-    { AT(echo), &setting_echo, "{}", .flags = LIVE },
+    { AT(source), &source, .flags = REQUIRED,
+      .help = "A folder, file, pattern or URL, or a list of them" },
+    { AT(format), &setting_choice, "\"auto\"", .choices = source_format_names,
+      .help = "By default, told from the content" },
+    { AT(mode), &setting_choice, "\"train\"", .choices = stream_mode_names,
+      .help = "An evaluation gives every sample once, in order" },
+    { AT(batch_size), &setting_count, "64", 1, MAX_BATCH_SIZE, .help = "For each trainer" },
+    { AT(seed), &setting_integer, "0", -0x1p63, 0x1p63, .help = "Of all random choices" },
+    { "fields", 0, &setting_fields, .help = "What a batch holds, in order" },
+    { AT(classes), &classes, .help = "Class names, in label order" },
+    { AT(augment), &setting_augment, .help = "Operations, or a preset" },
+    { AT(epoch_steps), &setting_count, NULL, 1, UINT32_MAX, .flags = ZERO_IS_NULL,
+      .help = "Steps in an epoch; needed where samples aren't counted" },
+    { AT(sequence_length), &setting_count, NULL, 1, MAX_SEQUENCE, .flags = ZERO_IS_NULL,
+      .help = "Tokens in a row" },
+    { AT(dtype), &setting_choice, "\"auto\"", .choices = token_type_names,
+      .help = "Of a token file with no header" },
+    { AT(order), &setting_choice, "\"auto\"", .choices = read_order_names,
+      .help = "A full permutation, or shards read front to back" },
+    { AT(shuffle_buffer), &setting_count, "2048", 0, MAX_SHUFFLE_BUFFER,
+      .help = "Samples, for each trainer, where the order is shards" },
+    { AT(headers), &headers, .help = "For HTTP requests; never shown" },
+    { AT(on_error), &setting_choice, "\"skip\"", .choices = error_policy_names,
+      .help = "What a bad sample leads to" },
+    { AT(shared), &setting_boolean, "false", .help = "Whether other users may attach and preview" },
+    { AT(read_limit), &setting_size, NULL, 1, .flags = LIVE | ZERO_IS_NULL,
+      .help = "Bytes a second from the source" },
+    { AT(echo), &setting_echo, "{}", .flags = LIVE, .help = "The default for new jobs" },
     { 0 },
 };
+
+json_t *stream_settings_describe(bool only_live)
+{
+    json_t *schema = settings_describe(stream_table, 0);
+    for (const struct setting *row = stream_table; only_live && row->name; row++)
+        if (!(row->flags & LIVE))
+            json_object_del(json_object_get(schema, "properties"), row->name);
+    if (only_live)
+        json_object_del(schema, "required");
+    return schema;
+}
 
 int stream_name_check(const char *name, struct error *err)
 {

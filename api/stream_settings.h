@@ -20,3 +20,4 @@ int live_patch_parse(json_t *object, bool alone, struct live_patch *patch, struc
 json_t *stream_settings_show_fixed(const struct stream_config *config);
 /* Replaces the credentials in shown settings. */
 void stream_settings_hide_secrets(json_t *settings);
+json_t *stream_settings_describe(bool only_live);

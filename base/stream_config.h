@@ -143,6 +143,7 @@ struct stream_config {
     uint32_t format, mode, order, on_error;
     uint32_t batch_size, epoch_steps, shuffle_buffer, sequence_length, dtype;
     int64_t seed;
+    bool shared;
     unsigned field_count; /* 0: as the first samples have them */
     struct field_config fields[MAX_FIELDS];
     struct op_list augment;

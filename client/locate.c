@@ -53,8 +53,9 @@ int locate_connect(const char *runtime_dir, char *folder, size_t folder_bytes)
         return fd;
     if (fd == -EACCES)
         return client_fail(EACCES,
-                           "%s/" DATA_SOCKET_NAME ": %m: that daemon is another user's; start your "
-                           "own with `echod &`",
+                           "%s/" DATA_SOCKET_NAME
+                           ": %m: ask to join that socket's group (echod, for the service) and log "
+                           "in again, or start your own daemon with `echod &`",
                            folder);
     return client_fail(-fd,
                        "no daemon is running at %s/" DATA_SOCKET_NAME " (%m); start one with "

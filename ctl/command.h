@@ -12,6 +12,7 @@ struct invocation {
     struct strings words; /* the arguments that aren't options */
     json_t *options;      /* --batch-size 4 is {"batch_size": "4"} */
     bool json;
+    char runtime_dir[PATH_MAX]; /* empty: found as libechod finds it */
 };
 
 /* Moves the options that the table has into the struct at `base`. */
@@ -27,3 +28,12 @@ int options_as_config(struct invocation *invocation, size_t first, struct stream
 
 int run_inspect(struct invocation *invocation, struct error *err);
 int run_pack(struct invocation *invocation, struct error *err);
+int run_status(struct invocation *invocation, struct error *err);
+int run_top(struct invocation *invocation, struct error *err);
+int run_create(struct invocation *invocation, struct error *err);
+int run_set(struct invocation *invocation, struct error *err);
+int run_show(struct invocation *invocation, struct error *err);
+int run_delete(struct invocation *invocation, struct error *err);
+int run_dashboard(struct invocation *invocation, struct error *err);
+int run_preview(struct invocation *invocation, struct error *err);
+int run_probe(struct invocation *invocation, struct error *err);

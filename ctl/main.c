@@ -14,6 +14,23 @@ static const struct command {
     size_t least_words, most_words;
     const char *usage, *about;
 } commands[] = {
+    { "status", run_status, 0, 0, "", "the daemon, and a line for each stream" },
+    { "top", run_top, 0, 0, "[--interval SECONDS] [--count N]",
+      "the same, again and again, with the advice" },
+    { "create", run_create, 1, ANY, "NAME SOURCE... [--SETTING VALUE]...",
+      "creates or replaces a stream" },
+    { "set", run_set, 1, ANY,
+      "NAME [--factor F] [--at POINT] [--read-limit SIZE] [--job JOB] [--SETTING VALUE]...",
+      "retunes a stream" },
+    { "show", run_show, 1, 1, "NAME [--stats]", "a stream's settings, or its stats" },
+    { "delete", run_delete, 1, 1, "NAME", "removes a stream" },
+    { "preview", run_preview, 1, 1, "NAME [--output FILE]",
+      "samples beside their echoes, as a PNG or JPEG contact sheet" },
+    { "dashboard", run_dashboard, 0, 0, "",
+      "a link to the dashboard that carries your own rights" },
+    { "probe", run_probe, 1, ANY,
+      "SOURCE... [--step-time SECONDS] [--seconds N] [--SETTING VALUE]...",
+      "what this machine can supply, and what echoing would gain" },
     { "inspect", run_inspect, 1, ANY, "SOURCE... [--verify] [--SETTING VALUE]...",
       "what a source holds; with --verify, every bad sample (no daemon needed)" },
     { "pack", run_pack, 2, ANY,
@@ -21,7 +38,7 @@ static const struct command {
       "an image folder or COCO set into shuffled WebDataset shards (no daemon needed)" },
 };
 
-static const char *const switches[] = { "json", "verify", "help", "version" };
+static const char *const switches[] = { "json", "verify", "stats", "shared", "help", "version" };
 
 static void print_help(FILE *out, const struct command *only)
 {
@@ -29,7 +46,8 @@ static void print_help(FILE *out, const struct command *only)
          command++)
         if (!only || only == command)
             fprintf(out, "echoctl %s %s\n    %s\n", command->name, command->usage, command->about);
-    fputs("\nAll take --json. A VALUE may be JSON, as in --augment '[\"flip\"]'.\n"
+    fputs("\nAll take --json and --runtime-dir DIR. A VALUE may be JSON, as in --augment "
+          "'[\"flip\"]'.\n"
           "The exit status is 1 for a failure, and 2 for a fault in the arguments.\n",
           out);
 }
@@ -101,6 +119,9 @@ static int run(char **next, struct invocation *invocation, struct error *err)
         invocation->words.count > command->most_words)
         return fail(err, EINVAL, "usage: echoctl %s %s", command->name, command->usage);
     invocation->json = take_switch(invocation->options, "json");
+    const char *folder = json_string_value(json_object_get(invocation->options, "runtime_dir"));
+    snprintf(invocation->runtime_dir, sizeof invocation->runtime_dir, "%s", folder ? folder : "");
+    take_switch(invocation->options, "runtime_dir");
     return command->run(invocation, err);
 }
 

@@ -61,6 +61,13 @@ void print_outline(json_t *object, unsigned depth)
             print_outline(value, depth + 1);
             continue;
         }
+        if (json_is_object(json_array_get(value, 0))) {
+            for (size_t i = 0; i < json_array_size(value); i++) {
+                print_line("%*s%s[%zu]", 2 * (int)depth, "", key, i);
+                print_outline(json_array_get(value, i), depth + 1);
+            }
+            continue;
+        }
         append_value(text, sizeof text, value);
         if (text_ends(key, "bytes") && json_integer_value(value) >= 1024)
             text_append(text, sizeof text, " (%s)",

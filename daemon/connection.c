@@ -28,6 +28,7 @@ struct connection {
     struct daemon *daemon;
     struct watch watch;
     pid_t pid;
+    uid_t user;
     struct feed *feed; /* null until attached */
     bool refused, over;
     char *state; /* the parts that have come so far */
@@ -43,6 +44,11 @@ struct connection {
 pid_t connection_pid(const struct connection *connection)
 {
     return connection->pid;
+}
+
+uid_t connection_user(const struct connection *connection)
+{
+    return connection->user;
 }
 
 /* The handler sees the hang-up and closes the connection, which isn't safe from everywhere. */
@@ -307,14 +313,15 @@ static void welcome_socket(struct daemon *daemon, int fd)
     struct connection *connection = calloc(1, sizeof *connection);
     struct ucred peer;
     socklen_t length = sizeof peer;
-    if (!connection) {
+    if (!connection || getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) < 0) {
+        free(connection);
         close(fd);
         return;
     }
     connection->daemon = daemon;
     connection->watch = (struct watch){ fd, connection_ready };
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0)
-        connection->pid = peer.pid;
+    connection->pid = peer.pid;
+    connection->user = peer.uid;
     list_init(&connection->backlog);
     list_append(&daemon->connections, &connection->link);
     if (loop_watch(daemon->loop, &connection->watch, EPOLLIN) < 0)

@@ -21,6 +21,7 @@ void connections_catch_up(struct daemon *daemon);
 void connections_close_all(struct daemon *daemon);
 
 pid_t connection_pid(const struct connection *connection);
+uid_t connection_user(const struct connection *connection);
 /* `fd` stays the caller's; -1 sends none. */
 void connection_send(struct connection *connection, const void *message, size_t bytes, int fd);
 void connection_send_error(struct connection *connection, const struct error *err);

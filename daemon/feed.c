@@ -126,7 +126,7 @@ int feed_new(struct job *job, struct connection *connection, const struct order 
     list_append(&job->stream->feeds, &feed->stream_link);
     feed->journal_fd = state_open_journal(job, err);
     AUTO_CLOSE int definition_fd =
-        feed->journal_fd < 0 ? feed->journal_fd : state_open_definition(job->stream, err);
+        feed->journal_fd < 0 ? feed->journal_fd : state_open_definition(job, err);
     AUTO_CLOSE int ring_fd = definition_fd < 0 ? definition_fd : build(feed, job, order, err);
     if (ring_fd < 0) {
         feed_free(feed);

@@ -12,10 +12,10 @@
 #include "daemon/state.h"
 #include "daemon/stream.h"
 
-static struct job *find_job(struct stream *stream, const char *name, uint64_t lineage)
+static struct job *find_job(struct stream *stream, const char *name, uid_t user, uint64_t lineage)
 {
     LIST_EACH (struct job, job, &stream->jobs, link)
-        if (!strcmp(job->name, name) && job->lineage == lineage)
+        if (!strcmp(job->name, name) && job->user == user && job->lineage == lineage)
             return job;
     return NULL;
 }
@@ -50,12 +50,12 @@ void job_free_if_empty(struct job *job)
     free(job);
 }
 
-static int check_rank_is_free(const struct stream *stream, const char *name, uint32_t rank,
-                              pid_t replacing, struct error *err)
+static int check_rank_is_free(const struct stream *stream, const char *name, uid_t user,
+                              uint32_t rank, pid_t replacing, struct error *err)
 {
     LIST_EACH (const struct feed, feed, &stream->feeds, stream_link)
-        if (feed->job && !strcmp(feed->job->name, name) && feed->plan.order.rank == rank &&
-            feed->pid != replacing)
+        if (feed->job && !strcmp(feed->job->name, name) && feed->job->user == user &&
+            feed->plan.order.rank == rank && feed->pid != replacing)
             return fail(
                 err, EBUSY,
                 "job \"%s\" already has a rank %u on the stream \"%s\" (pid %d); close that "
@@ -93,6 +93,7 @@ static int parse_own_echo(const char *text, struct echo_patch *patch, struct err
 struct request {
     struct stream *stream;
     const char *name;
+    struct caller caller;
     struct order order;
     struct echo_patch own;
     struct saved_state saved; /* its lineage is 0 if there is none */
@@ -102,6 +103,7 @@ static int read_request(struct daemon *daemon, const struct attach_message *mess
                         const char *state, struct request *request, struct error *err)
 {
     TRY(stream_find(daemon, message->stream, &request->stream, err));
+    TRY(stream_check_user(request->stream, &request->caller, err));
     const struct pipeline *pipeline = request->stream->pipeline;
     bool undivided = pipeline->config->mode == MODE_EVAL && (message->flags & ATTACH_WORLD_GUESSED);
     request->name = undivided && !state ? "" : message->job;
@@ -135,6 +137,7 @@ static int begin(struct job *job, struct request *request, struct error *err)
         log_warning("stream %s: %zu shards don't divide among %zu ranks, so some samples are seen "
                     "more often than others",
                     job->stream->name, shards, world);
+    job->user = request->caller.user;
     job->lineage = request->saved.lineage;
     if (job->lineage)
         return state_restore(&request->saved, job, err);
@@ -147,9 +150,11 @@ static int begin(struct job *job, struct request *request, struct error *err)
 static int join(struct request *request, struct connection *connection, uint32_t flags,
                 struct feed **out, struct error *err)
 {
-    TRY(check_rank_is_free(request->stream, request->name, request->order.rank,
+    TRY(check_rank_is_free(request->stream, request->name, request->caller.user,
+                           request->order.rank,
                            flags & ATTACH_REPLACING ? connection_pid(connection) : -1, err));
-    struct job *job = find_job(request->stream, request->name, request->saved.lineage);
+    struct job *job =
+        find_job(request->stream, request->name, request->caller.user, request->saved.lineage);
     bool exists = job != NULL;
     if (!exists && !(job = job_new(request->stream, request->name, &request->order)))
         return fail_memory(err);
@@ -170,7 +175,7 @@ int job_attach(struct daemon *daemon, struct connection *connection,
                const struct attach_message *message, const char *state, struct feed **out,
                struct error *err)
 {
-    struct request request = { 0 };
+    struct request request = { .caller = caller_of_user(connection_user(connection)) };
     int result = read_request(daemon, message, state, &request, err);
     if (result == 0)
         result = join(&request, connection, message->flags, out, err);

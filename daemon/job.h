@@ -11,6 +11,7 @@ struct job {
     struct list link;
     struct stream *stream;
     char name[NAME_BYTES];
+    uid_t user; /* two users' jobs of one name are two jobs */
     struct list feeds;
     struct order order; /* but for the rank */
     struct retune_log log;

@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <malloc.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/epoll.h>
@@ -8,12 +9,13 @@
 #include <sys/syscall.h>
 
 #include "api/http.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "daemon/configured.h"
 #include "daemon/connection.h"
-#include "daemon/options.h"
-#include "daemon/service.h"
 #include "daemon/sockets.h"
+#include "daemon/systemd.h"
 
 enum { EXIT_USAGE = 2, STOP_SECONDS = 5 };
 
@@ -22,15 +24,19 @@ struct program {
     struct sockets sockets;
     struct daemon *daemon;
     struct service service;
-    struct api_backend backend;
-    struct http_server *http;
+    struct api api;
+    struct http_server *http, *tcp;
+    char *certificate, *key;
+    sem_t reloads;
+    pthread_t reloader;
+    atomic_bool reloading;
     struct listener listener;
     struct watch stop, owner;
     volatile sig_atomic_t serving;
 };
 
 /* Static, for the signal handlers. */
-static struct program program = { .sockets = { -1, -1, -1 }, .stop.fd = -1 };
+static struct program program = { .sockets = { -1, -1, -1, -1, false }, .stop.fd = -1 };
 
 static void exit_at_once(int signal_number)
 {
@@ -50,10 +56,34 @@ static void request_stop(int signal_number)
     errno = saved;
 }
 
+static void request_reload(int signal_number)
+{
+    (void)signal_number;
+    int saved = errno;
+    sem_post(&program.reloads);
+    errno = saved;
+}
+
+/* On a thread of its own, as new streams take time to index. */
+static void *follow_reloads(void *unused)
+{
+    (void)unused;
+    for (struct error err; program.reloading;) {
+        if (sem_wait(&program.reloads) < 0 || !program.reloading)
+            continue;
+        if (configured_reload(&program.service, &program.options, &err) < 0)
+            log_error("not reloaded, so the running config stays: %s", err.message);
+        else
+            log_info("reloaded %s", program.options.config_path);
+    }
+    return NULL;
+}
+
 static void stop_loop(struct watch *watch, uint32_t events)
 {
     (void)watch, (void)events;
     log_info("stopping");
+    systemd_notify("STOPPING=1");
     loop_stop(program.daemon->loop);
 }
 
@@ -63,6 +93,12 @@ static void prepare_process(void)
               NULL);
     sigaction(SIGINT, &(struct sigaction){ .sa_handler = request_stop, .sa_flags = SA_RESTART },
               NULL);
+    sem_init(&program.reloads, 0, 0);
+    if (program.options.config_path)
+        sigaction(SIGHUP,
+                  &(struct sigaction){ .sa_handler = request_reload, .sa_flags = SA_RESTART },
+                  NULL);
+    signal(SIGCHLD, SIG_DFL);
     signal(SIGALRM, exit_at_once);
     signal(SIGPIPE, SIG_IGN);
     /* Read buffers and libjpeg's come and go by the thousand. Fresh pages for each would cost a
@@ -77,27 +113,52 @@ static void prepare_process(void)
     json_object_seed(0);
 }
 
-static int open_stream(const char *name, json_t *settings, bool only_check, struct error *err)
+static int read_pem(const char *setting, const char *path, char **text, struct error *err)
 {
-    struct api_call call = { .action = API_PUT, .user = geteuid() };
-    json_auto_t *reply = NULL;
-    TRY(stream_name_check(name, err));
-    TRY(stream_settings_parse(settings, program.options.config_dir, &call.config, err));
-    snprintf(call.name, sizeof call.name, "%s", name);
-    int result = only_check ? 0 : service_serve(&program.service, &call, &reply, err);
-    stream_config_free(call.config);
-    return result;
+    size_t length;
+    AUTO_FREE char *full = *path == '/' ? text_format("%s", path)
+                                        : text_format("%s/%s", program.options.config_dir, path);
+    AUTO_CLOSE int fd = full ? open(full, O_RDONLY | O_CLOEXEC) : -1;
+    if (fd < 0)
+        return fail(err, errno, "%s: %s: %m", setting, path);
+    return file_read_all(fd, MIB, text, &length, err) < 0
+               ? fail(err, err->code, "%s: %s: %s", setting, path, err->message)
+               : 0;
 }
 
-static int open_configured_streams(bool only_check, struct error *err)
+/* A misspelt setting shouldn't wait for another stream's index to be found. */
+static int check_config(const struct options *options, struct error *err)
 {
-    const char *name;
-    json_t *settings;
-    json_object_foreach (program.options.streams, name, settings)
-        if (open_stream(name, settings, only_check, err) < 0)
-            return fail(err, err->code, "%s: streams.%s: %s", program.options.config_path, name,
-                        err->message);
-    return 0;
+    TRY(configured_check(options, options->check, err));
+    if (!*options->tls_key)
+        return 0;
+    TRY(read_pem("tls_certificate", options->tls_certificate, &program.certificate, err));
+    return read_pem("tls_key", options->tls_key, &program.key, err);
+}
+
+static int start_server(int *fd, const struct http_tls *tls, struct http_server **server,
+                        struct error *err)
+{
+    int taken = *fd;
+    *fd = -1;
+    return taken < 0 ? 0 : http_start(taken, &program.api, tls, server, err);
+}
+
+static int start_api(struct error *err)
+{
+    program.api.backend = (struct api_backend){ service_serve, &program.service };
+    TRY(keys_init(&program.api.keys, program.options.runtime_dir, err));
+    sockets_url(&program.sockets, program.key != NULL, program.api.url, sizeof program.api.url);
+    TRY(start_server(&program.sockets.tcp_fd,
+                     program.key ? &(struct http_tls){ program.certificate, program.key } : NULL,
+                     &program.tcp, err));
+    TRY(start_server(&program.sockets.api_fd, NULL, &program.http, err));
+    if (program.tcp)
+        log_info("listening on %s", program.api.url);
+    program.reloading = true;
+    int code = pthread_create(&program.reloader, NULL, follow_reloads, NULL);
+    program.reloading = !code;
+    return code ? fail(err, code, "cannot start a thread: %m") : 0;
 }
 
 /* Before any thread starts. The log goes into the runtime directory. */
@@ -129,10 +190,14 @@ static int watch_owner(struct daemon *daemon, struct error *err)
 static int serve(struct error *err)
 {
     const struct options *options = &program.options;
-    /* A misspelt setting shouldn't wait for another stream's index to be found. */
-    TRY(open_configured_streams(true, err));
+    int passed = systemd_init();
+    TRY(check_config(options, err));
+    if (options->check) {
+        printf("%s: fine\n", options->config_path);
+        return 0;
+    }
     /* Clients can connect from here on, and wait until the streams are ready. */
-    TRY(sockets_open(&program.sockets, options->runtime_dir, err));
+    TRY(sockets_open(&program.sockets, options, passed, err));
     if (options->background)
         TRY(go_to_background(err));
     struct daemon *daemon;
@@ -143,21 +208,20 @@ static int serve(struct error *err)
     daemon_note_use(daemon);
     if (options->exit_with)
         TRY(watch_owner(daemon, err));
-    service_init(&program.service, daemon);
-    TRY(open_configured_streams(false, err));
+    TRY(service_init(&program.service, daemon, &options->allow, options->saved_streams, err));
+    TRY(configured_open(&program.service, options, err));
 
     program.stop = (struct watch){ eventfd(0, EFD_CLOEXEC), stop_loop };
     if (program.stop.fd < 0 || loop_watch(daemon->loop, &program.stop, EPOLLIN) < 0)
         return fail(err, errno, "cannot watch for signals: %m");
     TRY(listener_start(&program.listener, daemon, program.sockets.data_fd, err));
     program.serving = true;
-    program.backend = (struct api_backend){ service_serve, &program.service };
-    int api_fd = program.sockets.api_fd;
-    program.sockets.api_fd = -1;
-    TRY(http_start(api_fd, &program.backend, &program.http, err));
+    systemd_start_watchdog(daemon->loop);
+    TRY(start_api(err));
     log_info("version %s ready in %s: %u workers, %s, %s, %s of memory", PACKAGE_VERSION,
              options->runtime_dir, options->threads, read_backend_names[daemon->read_backend],
              isa_names[daemon->isa], text_size(options->memory).text);
+    systemd_notify("READY=1");
     loop_run(daemon->loop);
     return 0;
 }
@@ -165,6 +229,7 @@ static int serve(struct error *err)
 int main(int argc, char **argv)
 {
     struct error err;
+    log_set_program("echod");
     int status = EXIT_USAGE, result = options_parse(argc, argv, &program.options, &err);
     if (result == 0) {
         status = EXIT_FAILURE;
@@ -175,8 +240,16 @@ int main(int argc, char **argv)
         log_error("%s", err.message);
 
     sockets_unlink(&program.sockets);
+    if (atomic_exchange(&program.reloading, false)) {
+        sem_post(&program.reloads);
+        pthread_join(program.reloader, NULL);
+    }
+    http_stop(program.tcp);
     http_stop(program.http);
     daemon_free(program.daemon);
+    service_destroy(&program.service);
+    free(program.certificate);
+    free(program.key);
     sockets_close(&program.sockets);
     options_free(&program.options);
     return result < 0 ? status : EXIT_SUCCESS;

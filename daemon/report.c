@@ -23,6 +23,12 @@ static void set_measured(json_t *object, const char *key, double value)
     json_object_set_new(object, key, json_text_number(round(value * scale) / scale));
 }
 
+/* Totals keep their microseconds, as rates are made from their differences. */
+static void set_seconds(json_t *object, const char *key, uint64_t ns)
+{
+    json_object_set_new(object, key, json_text_number(floor((double)ns / 1e3) / 1e6));
+}
+
 static void set_text(json_t *object, const char *key, const char *text)
 {
     json_object_set_new(object, key, text ? json_text_string(text) : json_null());
@@ -91,12 +97,8 @@ json_t *report_stream(struct stream *stream)
 {
     const struct source *source = stream->pipeline->source;
     json_t *report = json_pack("{ss}", "name", stream->name);
-    json_object_update_new(report, json_deep_copy(stream->declared));
+    json_object_update_new(report, stream_settings(stream));
     stream_settings_hide_secrets(report);
-    json_object_set_new(report, "read_limit",
-                        stream->fetcher.limit ? json_integer((json_int_t)stream->fetcher.limit)
-                                              : json_null());
-    json_object_set_new(report, "echo", echo_settings_show(&stream->echo));
 
     json_t *info = add_child(report, "info", json_object());
     set_text(info, "format", source_format_names[source->format]);
@@ -106,6 +108,7 @@ json_t *report_stream(struct stream *stream)
     set_count(info, "files", source->paths.count);
     set_count(info, "bytes", source->total_bytes);
     set_count(info, "trainers", count_trainers(stream));
+    set_count(info, "owner", stream->owner);
     json_object_set_new(info, "transient", json_boolean(stream->transient));
     json_object_set_new(info, "fields", describe_fields(stream->pipeline));
     json_t *classes =
@@ -182,8 +185,8 @@ static void add_totals(json_t *object, const struct totals *totals)
     set_count(object, "fresh", totals->fresh);
     set_count(object, "delivered", totals->delivered);
     set_count(object, "bad", totals->bad);
-    set_measured(object, "busy_seconds", (double)totals->busy_ns / SECOND);
-    set_measured(object, "waited_seconds", (double)totals->waited_ns / SECOND);
+    set_seconds(object, "busy_seconds", totals->busy_ns);
+    set_seconds(object, "waited_seconds", totals->waited_ns);
     json_t *store = add_child(object, "store", json_object());
     set_count(store, "hits", totals->hits);
     set_count(store, "misses", totals->misses);
@@ -259,7 +262,7 @@ static void add_stage(json_t *stages, const char *name, double recent, int64_t t
     json_t *stage = add_child(stages, name, json_object());
     set_measured(stage, "recent_microseconds", recent * 1e6);
     set_measured(stage, "mean_microseconds", (double)total_ns / 1e3 / (double)samples);
-    set_measured(stage, "seconds", (double)total_ns / SECOND);
+    set_seconds(stage, "seconds", (uint64_t)total_ns);
     set_count(stage, "samples", samples);
 }
 
@@ -328,4 +331,13 @@ json_t *report_stats(struct stream *stream)
     if (*stream->mixing.warning)
         json_array_append_new(warnings, json_text_string(stream->mixing.warning));
     return stats;
+}
+
+json_t *report_all_stats(struct daemon *daemon)
+{
+    json_t *streams = json_object();
+    LIST_EACH (struct stream, stream, &daemon->streams, link)
+        if (!stream->removed)
+            json_object_set_new(streams, stream->name, report_stats(stream));
+    return json_pack("{so so}", "status", report_status(daemon), "streams", streams);
 }

@@ -1,198 +1,43 @@
 #include "daemon/service.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-#include <string.h>
-
-#include "base/random.h"
-#include "daemon/budget.h"
+#include "base/log.h"
 #include "daemon/connection.h"
 #include "daemon/report.h"
 #include "daemon/stream.h"
 
-struct turn {
-    struct list link;
-    const char *name;
-};
-
-/* A stream on its way to being made. */
-struct creation {
-    struct api_call *call;
-    json_t *declared;
-    bool transient;
-    struct making making;
-    struct source *listed;     /* null until the files have been found */
-    struct pipeline *pipeline; /* null until they have been indexed */
-};
-
-enum { NOT_YET = API_CREATED + 1 };
-
-void service_init(struct service *service, struct daemon *daemon)
+int service_init(struct service *service, struct daemon *daemon, const struct strings *allow,
+                 const char *saved_path, struct error *err)
 {
-    service->daemon = daemon;
-    pthread_mutex_init(&service->lock, NULL);
-    pthread_cond_init(&service->turn_over, NULL);
+    *service = (struct service){ .daemon = daemon,
+                                 .lock = PTHREAD_MUTEX_INITIALIZER,
+                                 .turn_over = PTHREAD_COND_INITIALIZER };
     list_init(&service->turns);
+    return strings_add_all(&service->allow, allow)
+               ? saved_streams_load(&service->saved, saved_path, err)
+               : fail_memory(err);
 }
 
-static void enter(struct daemon *daemon)
+void service_destroy(struct service *service)
+{
+    strings_free(&service->allow);
+    saved_streams_free(&service->saved);
+}
+
+void service_enter(struct daemon *daemon)
 {
     loop_lock(daemon->loop);
     connections_catch_up(daemon);
 }
 
-static bool is_taken(const struct service *service, const char *name)
+/* A job's own user may retune it on anybody's stream. */
+static int retune(struct stream *stream, const struct api_call *call, struct error *err)
 {
-    LIST_EACH (const struct turn, turn, &service->turns, link)
-        if (!strcmp(turn->name, name))
-            return true;
-    return false;
-}
-
-static void begin_turn(struct service *service, struct turn *turn)
-{
-    pthread_mutex_lock(&service->lock);
-    while (is_taken(service, turn->name))
-        pthread_cond_wait(&service->turn_over, &service->lock);
-    list_append(&service->turns, &turn->link);
-    pthread_mutex_unlock(&service->lock);
-}
-
-static void end_turn(struct service *service, struct turn *turn)
-{
-    pthread_mutex_lock(&service->lock);
-    list_remove(&turn->link);
-    pthread_cond_broadcast(&service->turn_over);
-    pthread_mutex_unlock(&service->lock);
-}
-
-static int refuse_change(const struct stream *stream, json_t *declared, struct error *err)
-{
-    const char *key;
-    json_t *value;
-    json_object_foreach (declared, key, value)
-        if (!json_equal(value, json_object_get(stream->declared, key)))
-            break;
-    return fail(err, EBUSY,
-                "%s: the stream \"%s\" has another value, and trainers are attached; stop them, or "
-                "use another name",
-                key ? key : "fields", stream->name);
-}
-
-/* Compared as text, since the order of fields matters. */
-static bool declares_the_same(json_t *a, json_t *b)
-{
-    AUTO_FREE char *a_text = json_dumps(a, JSON_COMPACT), *b_text = json_dumps(b, JSON_COMPACT);
-    return a_text && b_text && !strcmp(a_text, b_text);
-}
-
-static int keep(struct stream *stream, const struct creation *creation, struct error *err)
-{
-    struct live_patch patch = creation->call->live;
-    struct echo_settings asked = stream->echo;
-    /* Repeating a request mustn't undo the retunes of single jobs. */
-    echo_patch_apply(&patch.echo, &asked);
-    patch.echo.keys = echo_settings_differ(&asked, &stream->echo);
-    return stream_patch(stream, &patch, err);
-}
-
-/* Keeps or installs the stream, or returns NOT_YET if that takes more of the slow work. */
-static int conclude(struct daemon *daemon, struct creation *creation, json_t **reply,
-                    struct error *err)
-{
-    struct stream *stream;
-    bool exists = stream_find(daemon, creation->call->name, &stream, err) == 0;
-    bool in_use = exists && !list_empty(&stream->jobs);
-    bool same = exists && declares_the_same(stream->declared, creation->declared);
-    if (in_use && !same)
-        return refuse_change(stream, creation->declared, err);
-    if (same && (in_use || (creation->listed && creation->listed->listing_hash ==
-                                                    stream->pipeline->source->listing_hash))) {
-        TRY(keep(stream, creation, err));
-    } else if (creation->pipeline) {
-        struct pipeline *pipeline = creation->pipeline;
-        creation->pipeline = NULL;
-        TRY(stream_new(daemon, creation->call->name, creation->declared, pipeline, &stream, err));
-        stream->transient = creation->transient;
-    } else {
-        return NOT_YET;
-    }
-    stream_note_idle(stream);
-    *reply = report_stream(stream);
-    return exists ? 0 : API_CREATED;
-}
-
-/* Lists the files the first time, and indexes them the second. */
-static int prepare(const struct daemon *daemon, struct creation *creation, struct error *err)
-{
-    struct stream_config *config = creation->call->config;
-    struct source *listed = creation->listed;
-    if (!listed)
-        return source_list(config, NULL, &creation->listed, err);
-    creation->call->config = NULL;
-    creation->listed = NULL;
-    TRY(pipeline_new(
-        config, listed,
-        &(struct index_options){ daemon->state_dir, &creation->making.progress, false },
-        &creation->pipeline, err));
-    return budget_check_ring(daemon->memory_bytes, creation->pipeline, err) < 0
-               ? fail(err, EINVAL, "batch_size: %s", err->message)
-               : 0;
-}
-
-static int create_in_turn(struct daemon *daemon, struct creation *creation, json_t **reply,
-                          struct error *err)
-{
-    for (;;) {
-        enter(daemon);
-        int result = conclude(daemon, creation, reply, err);
-        loop_unlock(daemon->loop);
-        if (result != NOT_YET)
-            return result;
-        if (prepare(daemon, creation, err) < 0) {
-            if (err->code != EINVAL && err->code != ENOMEM && err->code != EPERM)
-                err->code = EBADMSG;
-            return error_result(err);
-        }
-    }
-}
-
-static void note_creation(struct daemon *daemon, struct making *making, bool begins)
-{
-    loop_lock(daemon->loop);
-    if (begins)
-        list_append(&daemon->creations, &making->link);
-    else
-        list_remove(&making->link);
-    daemon_note_use(daemon);
-    loop_unlock(daemon->loop);
-}
-
-static int create(struct service *service, struct api_call *call, json_t **reply, struct error *err)
-{
-    struct creation creation = { .call = call,
-                                 .transient = !*call->name,
-                                 .making.name = call->name };
-    json_t *declared = creation.declared = stream_settings_show_fixed(call->config);
-    AUTO_FREE char *text = json_dumps(declared, JSON_COMPACT);
-    if (!text) {
-        json_decref(declared);
-        return fail_memory(err);
-    }
-    if (creation.transient)
-        snprintf(call->name, sizeof call->name, "auto-%u-%016" PRIx64, call->user,
-                 random_key_text(0, text));
-
-    struct turn turn = { .name = call->name };
-    note_creation(service->daemon, &creation.making, true);
-    begin_turn(service, &turn);
-    int result = create_in_turn(service->daemon, &creation, reply, err);
-    end_turn(service, &turn);
-    note_creation(service->daemon, &creation.making, false);
-    source_free(creation.listed);
-    pipeline_free(creation.pipeline);
-    json_decref(declared);
-    return result;
+    int refusal = stream_check_owner(stream, &call->caller, err);
+    if (!*call->retune.job)
+        TRY(refusal);
+    return stream_retune(stream,
+                         *call->retune.job && !call->caller.admin ? &call->caller.user : NULL,
+                         &call->retune, err);
 }
 
 static int serve_stream(struct stream *stream, const struct api_call *call, json_t **reply,
@@ -200,15 +45,17 @@ static int serve_stream(struct stream *stream, const struct api_call *call, json
 {
     switch (call->action) {
     case API_PATCH:
+        TRY(stream_check_owner(stream, &call->caller, err));
         TRY(stream_patch(stream, &call->live, err));
         *reply = report_stream(stream);
         break;
     case API_DELETE:
+        TRY(stream_check_owner(stream, &call->caller, err));
         stream_remove(stream, ESHUTDOWN, "it was deleted");
         *reply = json_pack("{ss}", "deleted", stream->name);
         break;
     case API_RETUNE:
-        TRY(stream_retune(stream, &call->retune, err));
+        TRY(retune(stream, call, err));
         *reply = report_echo(stream, &call->retune);
         break;
     case API_SHOW_ECHO:
@@ -237,19 +84,51 @@ static int serve_locked(struct daemon *daemon, const struct api_call *call, json
     case API_LIST:
         *reply = report_streams(daemon);
         return 0;
+    case API_ALL_STATS:
+        *reply = report_all_stats(daemon);
+        return 0;
     default:
         TRY(stream_find(daemon, call->name, &stream, err));
         return serve_stream(stream, call, reply, err);
     }
 }
 
+static int serve(struct service *service, struct api_call *call, json_t **reply, struct error *err)
+{
+    if (call->action == API_PUT || call->action == API_ENSURE)
+        return service_create(service, call, reply, err);
+    if (call->action == API_PREVIEW)
+        return service_preview(service->daemon, call, reply, err);
+    service_enter(service->daemon);
+    int result = serve_locked(service->daemon, call, reply, err);
+    loop_unlock(service->daemon->loop);
+    /* A saved stream that couldn't be opened can still be deleted. */
+    uid_t owner;
+    if (result != -ENOENT || call->action != API_DELETE ||
+        !saved_streams_owner(&service->saved, call->name, &owner) ||
+        (owner != call->caller.user && !call->caller.admin))
+        return result;
+    *reply = json_pack("{ss}", "deleted", call->name);
+    return 0;
+}
+
+static bool changes_stream(const struct api_call *call)
+{
+    enum api_action action = call->action;
+    return action == API_PUT || action == API_ENSURE || action == API_PATCH ||
+           action == API_DELETE || (action == API_RETUNE && !*call->retune.job);
+}
+
 int service_serve(void *context, struct api_call *call, json_t **reply, struct error *err)
 {
     struct service *service = context;
-    if (call->action == API_PUT || call->action == API_ENSURE)
-        return create(service, call, reply, err);
-    enter(service->daemon);
-    int result = serve_locked(service->daemon, call, reply, err);
-    loop_unlock(service->daemon->loop);
+    int result = serve(service, call, reply, err);
+    if (result >= 0 && !call->restoring && changes_stream(call) &&
+        saved_streams_update(&service->saved, service->daemon, call->name, err) < 0) {
+        error_set(err, err->code, "the change is in force, but won't outlast a restart: %s",
+                  err->message);
+        log_warning("stream %s: %s", call->name, err->message);
+        json_object_set_new(*reply, "warning", json_string(err->message));
+    }
     return result;
 }

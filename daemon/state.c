@@ -154,15 +154,14 @@ void state_refresh_journal(struct feed *feed)
     connection_send(feed->connection, &(uint32_t){ MESSAGE_JOURNAL }, sizeof(uint32_t), fd);
 }
 
-int state_open_definition(const struct stream *stream, struct error *err)
+int state_open_definition(const struct job *job, struct error *err)
 {
-    json_auto_t *definition = json_copy(stream->declared);
-    if (!stream->transient)
+    const struct stream *stream = job->stream;
+    json_auto_t *definition = stream_settings(stream);
+    if (!stream->transient || stream->config_hash)
         json_object_set_new(definition, "name", json_string(stream->name));
-    if (stream->fetcher.limit)
-        json_object_set_new(definition, "read_limit",
-                            json_integer((json_int_t)stream->fetcher.limit));
-    json_object_set_new(definition, "echo", echo_settings_show(&stream->echo));
+    if (job->user != stream->owner)
+        stream_settings_hide_secrets(definition);
     AUTO_FREE char *text = dump(definition, 0);
     return text ? open_text(text, strlen(text), err) : fail_memory(err);
 }

@@ -29,4 +29,4 @@ void state_record_retune(struct job *job, const struct retune *retune);
 void state_refresh_journal(struct feed *feed);
 /* These return a descriptor for the trainer. */
 int state_open_journal(const struct job *job, struct error *err);
-int state_open_definition(const struct stream *stream, struct error *err);
+int state_open_definition(const struct job *job, struct error *err);

@@ -111,6 +111,38 @@ void stream_remove(struct stream *stream, int code, const char *why)
     stream_wake(stream);
 }
 
+json_t *stream_settings(const struct stream *stream)
+{
+    uint64_t limit = stream->fetcher.limit;
+    json_t *settings = json_deep_copy(stream->declared);
+    if (json_object_update_new(settings,
+                               json_pack("{so so}", "read_limit",
+                                         limit ? json_integer((json_int_t)limit) : json_null(),
+                                         "echo", echo_settings_show(&stream->echo))) == 0)
+        return settings;
+    json_decref(settings);
+    return NULL;
+}
+
+int stream_check_owner(const struct stream *stream, const struct caller *caller, struct error *err)
+{
+    if (caller->admin || caller->user == stream->owner)
+        return 0;
+    return fail(err, EPERM,
+                "the stream \"%s\" belongs to another user (uid %u); use another name, or retune "
+                "just your own job",
+                stream->name, stream->owner);
+}
+
+int stream_check_user(const struct stream *stream, const struct caller *caller, struct error *err)
+{
+    if (stream->pipeline->config->shared || stream_check_owner(stream, caller, err) == 0)
+        return 0;
+    return fail(err, EPERM,
+                "the stream \"%s\" belongs to another user (uid %u), and isn't \"shared\"",
+                stream->name, stream->owner);
+}
+
 void stream_wake(struct stream *stream)
 {
     timer_request(stream->daemon->loop, &stream->pump, 0);
@@ -132,7 +164,7 @@ void stream_pump(struct stream *stream)
         map_free(&stream->items_by_key);
         malloc_trim(0);
     }
-    if (stream->removed && list_empty(&stream->feeds))
+    if (stream->removed && list_empty(&stream->feeds) && !stream->previews)
         stream_free(stream);
 }
 
@@ -143,20 +175,25 @@ void stream_note_idle(struct stream *stream)
         timer_request(stream->daemon->loop, &stream->expiry, now_ns() + TRANSIENT_IDLE_NS);
 }
 
-static bool is_addressed(const struct job *job, const struct retune_request *request)
+static bool is_addressed(const struct job *job, const uid_t *user,
+                         const struct retune_request *request)
 {
-    return !*request->job || !strcmp(job->name, request->job);
+    return (!*request->job || !strcmp(job->name, request->job)) && (!user || *user == job->user);
 }
 
-int stream_retune(struct stream *stream, const struct retune_request *request, struct error *err)
+int stream_retune(struct stream *stream, const uid_t *user, const struct retune_request *request,
+                  struct error *err)
 {
     bool any = false;
     LIST_EACH (struct job, job, &stream->jobs, link) {
-        if (is_addressed(job, request)) {
+        if (is_addressed(job, user, request)) {
             TRY(job_prepare_retune(job, request->step, err));
             any = true;
         }
     }
+    LIST_EACH (const struct job, job, &stream->jobs, link)
+        if (!any && is_addressed(job, NULL, request))
+            return fail(err, EPERM, "job: \"%s\" is another user's", request->job);
     if (!any && *request->job)
         return fail(err, ENOENT,
                     "job: \"%s\" isn't running on the stream \"%s\"; its stats list those "
@@ -171,7 +208,7 @@ int stream_retune(struct stream *stream, const struct retune_request *request, s
     if (!*request->job)
         echo_patch_apply(&request->patch, &stream->echo);
     LIST_EACH (struct job, job, &stream->jobs, link) {
-        if (!is_addressed(job, request))
+        if (!is_addressed(job, user, request))
             continue;
         struct retune retune = { .patch = request->patch, .reason = "requested" };
         retune.step = request->step >= 0 ? (uint64_t)request->step : job_open_step(job);
@@ -184,8 +221,8 @@ int stream_retune(struct stream *stream, const struct retune_request *request, s
 int stream_patch(struct stream *stream, const struct live_patch *patch, struct error *err)
 {
     if (patch->echo.keys)
-        TRY(stream_retune(stream, &(struct retune_request){ .patch = patch->echo, .step = -1 },
-                          err));
+        TRY(stream_retune(stream, NULL,
+                          &(struct retune_request){ .patch = patch->echo, .step = -1 }, err));
     if (patch->has_read_limit)
         fetch_set_limit(stream, patch->read_limit);
     return 0;

@@ -1,7 +1,6 @@
 /* A stream owns a pipeline, a store, and the jobs that train on it. */
 #pragma once
-#include "api/echo_settings.h"
-#include "api/stream_settings.h"
+#include "api/backend.h"
 #include "base/map.h"
 #include "daemon/bad_samples.h"
 #include "daemon/daemon.h"
@@ -19,6 +18,9 @@ struct stream {
     struct echo_settings echo; /* for new jobs */
     bool transient;            /* goes away once idle */
     bool removed;
+    uid_t owner;
+    uint64_t config_hash; /* of its settings in the config file; 0 if it isn't from there */
+    unsigned previews;    /* under way without the loop's lock, so it mustn't be freed */
 
     struct list jobs;
     struct list feeds; /* also those that have left, but whose rings are still in use */
@@ -51,6 +53,12 @@ int stream_find(struct daemon *daemon, const char *name, struct stream **out, st
 /* Its trainers get `why` as an error. The stream is freed once nothing refers to it. */
 void stream_remove(struct stream *stream, int code, const char *why);
 
+/* All its settings as they are now, credentials included, in a copy. */
+json_t *stream_settings(const struct stream *stream);
+int stream_check_owner(const struct stream *stream, const struct caller *caller, struct error *err);
+/* For attaching and previewing. */
+int stream_check_user(const struct stream *stream, const struct caller *caller, struct error *err);
+
 /* Asks for a pump after the present round of events. */
 void stream_wake(struct stream *stream);
 /* Does whatever has become possible: plans, reads, renders, delivers, frees. May free the stream.
@@ -59,6 +67,7 @@ void stream_pump(struct stream *stream);
 /* Starts the countdown of a transient stream that has no jobs. */
 void stream_note_idle(struct stream *stream);
 
-/* Changes all that it is asked to, or nothing. */
-int stream_retune(struct stream *stream, const struct retune_request *request, struct error *err);
+/* Changes all that it is asked to, or nothing. With `user`, only that user's job is addressed. */
+int stream_retune(struct stream *stream, const uid_t *user, const struct retune_request *request,
+                  struct error *err);
 int stream_patch(struct stream *stream, const struct live_patch *patch, struct error *err);

@@ -4,6 +4,8 @@ import hashlib
 import io
 import json
 import os
+import re
+import shutil
 import signal
 import subprocess
 import tarfile
@@ -12,6 +14,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 import echod
@@ -29,8 +32,21 @@ def wait_until(condition, seconds=60):
     return result
 
 
+def tool(name):
+    """Finds a program, also among those that ./bootstrap unpacks, or skips the test."""
+    folders = [
+        *os.get_exec_path(),
+        "/usr/sbin",
+        BUILD / "../tools/usr/bin",
+        BUILD / "../tools/usr/sbin",
+    ]
+    return shutil.which(name, path=os.pathsep.join(map(str, folders))) or pytest.skip(
+        f"needs {name}"
+    )
+
+
 class Daemon:
-    def __init__(self, *flags, env=None, wrapper=(), folder=None):
+    def __init__(self, *flags, env=None, wrapper=(), folder=None, pass_fds=()):
         self._scratch = tempfile.TemporaryDirectory(prefix="echod-")
         self.folder = Path(folder or self._scratch.name)
         self._log = Path(self._scratch.name, "log")
@@ -38,6 +54,7 @@ class Daemon:
             self.process = subprocess.Popen(
                 [*wrapper, BUILD / "echod", "--runtime-dir", self.folder, *map(str, flags)],
                 stderr=log,
+                pass_fds=pass_fds,
                 env={**os.environ, "XDG_STATE_HOME": self._scratch.name, **(env or {})},
             )
         wait_until(lambda: " ready in " in self.log or self.process.poll() is not None)
@@ -47,14 +64,26 @@ class Daemon:
     def log(self):
         return self._log.read_text()
 
-    def curl(self, path, *flags, body=None):
+    @property
+    def url(self):
+        return re.findall(r"listening on (\S+)", self.log)[0]
+
+    @property
+    def token(self):
+        return (self.folder / "token").read_text().strip()
+
+    def curl(self, path, *flags, body=None, user=None, tcp=False):
         """Returns the status and the reply."""
         if body is not None:
             flags = (*flags, "--data-binary", "@-")
             body = body if isinstance(body, bytes) else json.dumps(body).encode()
-        command = ["curl", "-sS", "--noproxy", "*", "--unix-socket", self.folder / "api.sock"]
-        command += ["-w", "%{http_code}", *flags, f"http://localhost{path}"]
-        output = subprocess.run(command, input=body, capture_output=True, check=True).stdout
+        command = ["curl", "-sS", "--noproxy", "*", "-w", "%{http_code}", *flags]
+        unix = ["--unix-socket", self.folder / "api.sock", f"http://localhost{path}"]
+        command += [self.url + path] if tcp else unix
+        identity = {"user": user, "group": 0, "extra_groups": []} if user else {}
+        output = subprocess.run(
+            command, input=body, capture_output=True, check=True, **identity
+        ).stdout
         return int(output[-3:]), json.loads(output[:-3])
 
     def call(self, method, path, body=None):

@@ -8,7 +8,7 @@ import threading
 import urllib.parse
 from pathlib import Path
 
-from harness import wait_until
+from harness import tool, wait_until
 
 
 def free_port():
@@ -52,7 +52,7 @@ def nginx(root, scratch, tls=None):
         + "".join(f"{kind}_temp_path {scratch};" for kind in kinds)
         + f"server {{ listen 127.0.0.1:{port} {secure}; root {root}; }} }}"
     )
-    with running(["/usr/sbin/nginx", "-e", "stderr", "-c", f"{scratch}/nginx.conf"], port):
+    with running([tool("nginx"), "-e", "stderr", "-c", f"{scratch}/nginx.conf"], port):
         yield f"{'https' if tls else 'http'}://127.0.0.1:{port}"
 
 

@@ -5,30 +5,20 @@ from __future__ import annotations
 import os
 import shutil
 import subprocess
-import sysconfig
 import tempfile
 import time
 from pathlib import Path
 
-from . import _native
+from . import _native, _programs
 from .errors import Error
 
 _IDLE_EXIT_SECONDS = 60
 _START_SECONDS = 10
 
 
-def _program() -> str:
-    """pip's folders come first, as a virtual environment needn't be on the PATH."""
-    folders = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user")]
-    found = shutil.which("echod", path=os.pathsep.join([*folders, *os.get_exec_path()]))
-    if not found:
-        raise Error("the program echod isn't on the PATH; install the package with pip")
-    return found
-
-
 def start_own() -> str:
     """Returns the runtime directory. Of ranks that race here, the directory's lock picks one."""
-    command = [_program(), "--background", "--idle-exit", str(_IDLE_EXIT_SECONDS)]
+    command = [_programs.find("echod"), "--background", "--idle-exit", str(_IDLE_EXIT_SECONDS)]
     deadline = time.monotonic() + _START_SECONDS
     while True:
         started = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
@@ -53,11 +43,18 @@ class Daemon:
         threads: int | None = None,
         memory: int | str | None = None,
         runtime_dir: str | os.PathLike[str] | None = None,
+        listen: str | None = None,
     ) -> None:
         self._scratch = Path(tempfile.mkdtemp(prefix="echod-"))
         self.runtime_dir = os.path.abspath(runtime_dir or self._scratch)
-        flags = {"config": config, "threads": threads, "memory": memory, "exit-with": os.getpid()}
-        command = [_program(), f"--runtime-dir={self.runtime_dir}"]
+        flags = {
+            "config": config,
+            "threads": threads,
+            "memory": memory,
+            "listen": listen,
+            "exit-with": os.getpid(),
+        }
+        command = [_programs.find("echod"), f"--runtime-dir={self.runtime_dir}"]
         command += [f"--{flag}={value}" for flag, value in flags.items() if value is not None]
         with (self._scratch / "log").open("wb") as log:
             # In a session of its own, so that Ctrl-C leaves it up while a checkpoint is saved.
