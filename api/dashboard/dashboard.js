@@ -82,7 +82,7 @@ function showPipeline(stats) {
     ["Read", cost("read"), "read"],
     ["Decode", cost("decode"), "decode"],
     ["Crop, resize", cost("augment"), "augment"],
-    ["Other augmentation", stats.stages.after_crop.samples ? cost("after_crop") : "with the crop"],
+    ["Augment", stats.stages.after_crop.samples ? cost("after_crop") : "with the crop"],
     ["Batch", `${view.stream.batch_size} samples`],
     ["Trainer", stats.step_seconds ? `${duration(stats.step_seconds * 1e6)} a step` : "–", "trainer"],
   ];
