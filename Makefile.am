@@ -27,9 +27,10 @@ libcore_a_SOURCES = \
 	io/index.h io/index_file.c io/index_scan.c io/listing.c io/pattern.c io/pattern.h \
 	io/reader.c io/reader.h io/reader_backend.h io/reader_pread.c io/reader_uring.c io/sample.c \
 	io/sample.h io/source.c io/source.h io/value.c io/value.h io/walk.c io/walk.h \
-	io/codec/exif.c io/codec/exif.h io/codec/image.c io/codec/image.h io/codec/jpeg.c \
-	io/codec/jpeg.h io/codec/jpeg_write.c io/codec/jpeg_write.h io/codec/png.c io/codec/png.h \
-	io/codec/webp.c io/codec/webp.h \
+	io/codec/baseline.h io/codec/baseline_kernels.h io/codec/exif.c io/codec/exif.h \
+	io/codec/huffman.c io/codec/huffman.h io/codec/image.c io/codec/image.h io/codec/jpeg.c \
+	io/codec/jpeg.h io/codec/jpeg_write.c io/codec/jpeg_write.h io/codec/landmarks.c \
+	io/codec/landmarks.h io/codec/png.c io/codec/png.h io/codec/webp.c io/codec/webp.h \
 	io/format/coco.c io/format/coco.h io/format/example.c io/format/example.h io/format/folder.c \
 	io/format/folder.h io/format/json_scan.c io/format/json_scan.h io/format/members.c \
 	io/format/npy.c io/format/npy.h io/format/pack_note.c io/format/pack_note.h io/format/tar.c \
@@ -71,7 +72,9 @@ libcore_a_SOURCES = \
 DASHBOARD = api/dashboard/index.html api/dashboard/dashboard.css api/dashboard/dashboard.js
 api/assets.$(OBJEXT): $(DASHBOARD)
 if X86_64
-libcore_a_SOURCES += echo/augment/resize_avx2.c echo/augment/resize_avx512.c
+libcore_a_SOURCES += \
+	echo/augment/resize_avx2.c echo/augment/resize_avx512.c io/codec/baseline_avx2.c \
+	io/codec/baseline_kernels_avx2.c
 endif
 
 lib_LTLIBRARIES = libechod.la

@@ -47,7 +47,7 @@ static int measure_image(struct image_decoder *decoder, const struct field_confi
     struct region whole = { 0, 0, info.width, info.height };
     AUTO_FREE uint8_t *memory = decode ? malloc(region_bytes(whole, 3) + PIXEL_SLACK) : NULL;
     struct pixels pixels = pixels_packed(memory, whole, 3);
-    return !decode ? 0 : memory ? image_decode(decoder, &pixels, err) : fail_memory(err);
+    return !decode ? 0 : memory ? image_decode(decoder, &pixels, NULL, err) : fail_memory(err);
 }
 
 static int measure(const struct inspection *inspection, struct image_decoder *decoder,
@@ -105,7 +105,7 @@ static void examine(struct inspection *inspection, struct image_decoder *decoder
 static void *examine_samples(void *argument)
 {
     struct inspection *inspection = argument;
-    struct image_decoder *decoder = image_decoder_new();
+    struct image_decoder *decoder = image_decoder_new(cpu_detect());
     pthread_mutex_lock(&inspection->lock);
     while (inspection->result > 0) {
         struct record *record = NULL;

@@ -69,7 +69,7 @@ static void *write_shards(void *argument)
     struct packing *packing = argument;
     struct sample_packer packer = packing->packer;
     struct error err;
-    int result = (packer.decoder = image_decoder_new()) ? 0 : fail_memory(&err);
+    int result = (packer.decoder = image_decoder_new(cpu_detect())) ? 0 : fail_memory(&err);
     for (size_t shard; result == 0 && (shard = packing->next_shard++) < packing->names.count;)
         result = write_shard(packing, &packer, shard, &err);
     if (result < 0 && !atomic_exchange(&packing->failed, true))

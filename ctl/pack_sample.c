@@ -43,7 +43,7 @@ static int shrink(struct sample_packer *packer, struct image_file *file, struct 
     if (!decoded || !resized)
         return fail_memory(err);
     struct pixels in = pixels_packed(decoded, whole, 3), out = pixels_packed(resized, small, 3);
-    TRY(image_decode(packer->decoder, &in, err));
+    TRY(image_decode(packer->decoder, &in, NULL, err));
     struct resize resize = { whole.width, whole.height, small.width, small.height,
                              small,       BICUBIC,      false };
     if (resize_run(&packer->resizer, &resize, &in, resized) < 0)

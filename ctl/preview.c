@@ -37,7 +37,7 @@ static int draw_picture(struct image_decoder *decoder, const json_t *picture, st
     if (info.width > cell.region.width || info.height > cell.region.height)
         return fail(err, EPROTO, "the daemon sent a picture of another size than it said");
     cell.region = (struct region){ 0, 0, info.width, info.height };
-    TRY(image_decode(decoder, &cell, err));
+    TRY(image_decode(decoder, &cell, NULL, err));
     json_array_foreach (json_object_get(picture, "boxes"), index, box)
         draw_box(&cell, box);
     return 0;
@@ -46,7 +46,7 @@ static int draw_picture(struct image_decoder *decoder, const json_t *picture, st
 static int draw_sheet(const json_t *samples, struct region cell, const struct pixels *sheet,
                       struct error *err)
 {
-    struct image_decoder *decoder = image_decoder_new();
+    struct image_decoder *decoder = image_decoder_new(cpu_detect());
     int result = decoder ? 0 : fail_memory(err);
     memset(sheet->data, BACKGROUND, region_bytes(sheet->region, 3));
     for (size_t row = 0; row < json_array_size(samples); row++) {

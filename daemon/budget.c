@@ -15,6 +15,9 @@ enum { MIN_SLOTS = 3 };
 #define WORKERS_PART 32
 #define MIN_WORKER_BYTES (2 * MIB)
 #define GROWING_ROOM_BYTES (16 * MIB)
+/* The most of a stream's memory that its JPEG landmarks may take. */
+#define ATLAS_PART 4
+#define IDLE_ATLASES_PART 32
 
 static int refuse_ring(const struct pipeline *pipeline, size_t room, size_t memory_bytes,
                        struct error *err)
@@ -69,6 +72,17 @@ void budget_note_shortage(struct stream *stream)
         timer_request(daemon->loop, &daemon->rebalance, now_ns() + REBALANCE_DELAY_NS);
 }
 
+static size_t atlas_bytes(const struct stream *stream)
+{
+    return stream->pipeline->atlas ? stream->pipeline->atlas->bytes : 0;
+}
+
+void budget_note_growth(struct stream *stream)
+{
+    if (atlas_bytes(stream) > stream->budget.atlas_bytes_seen + MIB)
+        budget_note_shortage(stream);
+}
+
 bool budget_has_room_to_share(struct stream *stream)
 {
     struct store_usage usage = store_usage(stream->store);
@@ -93,12 +107,13 @@ static size_t demand_of(struct stream *stream, int64_t now)
     if (usage.refusals != budget->refusals_seen)
         budget->short_at = now;
     budget->refusals_seen = usage.refusals;
+    budget->atlas_bytes_seen = atlas_bytes(stream);
     if (list_empty(&stream->jobs))
         return 0;
     if (budget->short_at && now - budget->short_at < STAYS_HUNGRY_NS)
         return SIZE_MAX;
     return usage.mapped_bytes / 4 * 5 + GROWING_ROOM_BYTES + 4 * read_ahead_bytes(stream) +
-           items_overhead_bytes(stream);
+           items_overhead_bytes(stream) + ATLAS_PART * atlas_bytes(stream);
 }
 
 /* Raises all quotas together, each up to its demand. Returns what is left over. */
@@ -136,8 +151,14 @@ static void apply_quota(struct stream *stream, int64_t now)
 {
     size_t quota = stream->budget.quota;
     stream->fetcher.buffer_quota = MIN(read_ahead_bytes(stream), quota / 4);
+    struct atlas *atlas = stream->pipeline->atlas;
+    /* An idle stream keeps its landmarks, as a validation set is idle most of the time. Echoes save
+     * far more than they do, so they stop growing while the store is short. */
+    if (atlas && quota)
+        atlas->limit_bytes =
+            MIN(quota / ATLAS_PART, stream->budget.demand == SIZE_MAX ? atlas->bytes : SIZE_MAX);
     quota -= stream->fetcher.buffer_quota;
-    quota -= MIN(items_overhead_bytes(stream), quota);
+    quota -= MIN(items_overhead_bytes(stream) + atlas_bytes(stream), quota);
     if (quota / 5 * 4 > store_usage(stream->store).limit_bytes)
         stream_meter_forget_misses(&stream->meter);
     bool slept = stream->budget.short_at == now && put_idle_feeds_to_sleep(stream, now);
@@ -149,14 +170,18 @@ static void apply_quota(struct stream *stream, int64_t now)
 void budget_rebalance(struct daemon *daemon)
 {
     int64_t now = now_ns();
-    size_t in_use = 0;
+    size_t in_use = 0, idle_bytes = 0;
     LIST_EACH (struct stream, stream, &daemon->streams, link) {
         stream->budget.demand = demand_of(stream, now);
         stream->budget.quota = 0;
         in_use += stream->budget.demand > 0;
+        if (!stream->budget.demand &&
+            idle_bytes + atlas_bytes(stream) > daemon->memory_bytes / IDLE_ATLASES_PART)
+            atlas_clear(stream->pipeline->atlas);
+        idle_bytes += stream->budget.demand ? 0 : atlas_bytes(stream);
     }
     size_t shared = daemon->memory_bytes - daemon->ring_bytes;
-    shared -= MIN(daemon->memory_bytes / WORKERS_PART, shared);
+    shared -= MIN(daemon->memory_bytes / WORKERS_PART + idle_bytes, shared);
     size_t spare = fill_quotas(daemon, shared) / MAX(in_use, 1);
     LIST_EACH (struct stream, stream, &daemon->streams, link) {
         stream->budget.quota += stream->budget.demand ? spare : 0;

@@ -21,6 +21,8 @@ void budget_rebalance(struct daemon *daemon);
 void budget_request_rebalance(struct daemon *daemon);
 /* The stream's store may have refused something. */
 void budget_note_shortage(struct stream *stream);
+/* Its landmarks may have grown, which leaves less for its store. */
+void budget_note_growth(struct stream *stream);
 bool budget_has_room_to_share(struct stream *stream);
 /* Logs, now and then, what a store that is too small costs. */
 void budget_warn_of_misses(const struct job *job, const struct supply *supply, int64_t now);

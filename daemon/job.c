@@ -240,6 +240,7 @@ void job_observe(struct job *job, int64_t now)
         return;
     job->observed_at = now;
     measure_update(job->stream, now);
+    budget_note_growth(job->stream);
     if (job->stream->pipeline->config->mode == MODE_EVAL)
         return;
     struct supply supply = measure_supply(job, now);

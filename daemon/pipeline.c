@@ -240,6 +240,8 @@ static int build(struct pipeline *pipeline, const struct index_options *options,
             "how many steps make an epoch, such as samples // (batch_size * world_size)");
     TRY(pipeline_check_world(pipeline, 1, err));
     lay_out(pipeline);
+    if (pipeline->view_count && pipeline->source->samples)
+        pipeline->atlas = atlas_new(pipeline->source->samples);
     return 0;
 }
 
@@ -268,6 +270,7 @@ void pipeline_free(struct pipeline *pipeline)
         return;
     stream_config_free(pipeline->config);
     source_free(pipeline->source);
+    atlas_free(pipeline->atlas);
     free(pipeline);
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 #include "base/stream_config.h"
 #include "client/protocol.h"
+#include "io/codec/landmarks.h"
 #include "io/source.h"
 #include "io/value.h"
 
@@ -32,6 +33,7 @@ struct column {
 struct pipeline {
     struct stream_config *config;
     struct source *source;
+    struct atlas *atlas; /* for each sample's first image; null where it would be of no use */
 
     struct view views[MAX_FIELDS];
     unsigned view_count;

@@ -105,7 +105,7 @@ static int probe_records(struct pipeline *pipeline, struct image_decoder *decode
 
 int pipeline_probe(struct pipeline *pipeline, struct error *err)
 {
-    struct image_decoder *decoder = image_decoder_new();
+    struct image_decoder *decoder = image_decoder_new(ISA_SCALAR);
     struct walk walk = { .source = pipeline->source, .tour = MAX_PROBES };
     int result = decoder ? probe_records(pipeline, decoder, &walk, err) : fail_memory(err);
     walk_end(&walk);

@@ -182,7 +182,9 @@ static int decode_images(struct turn *turn, const struct wish *now)
         next += padded_bytes(&planned[i].pixels);
         if (pipeline->decode_count > 1)
             TRY(open_image(turn, i, &planned[i].info));
-        TRY(image_decode(turn->renderer->decoder, &planned[i].pixels, turn->err));
+        struct landmarks_use marks = { pipeline->atlas, render->sample };
+        TRY(image_decode(turn->renderer->decoder, &planned[i].pixels,
+                         marks.atlas && !i ? &marks : NULL, turn->err));
     }
     turn->decoded = memcpy(memory, planned, header_bytes);
 
@@ -415,7 +417,7 @@ struct renderer *renderer_new(enum isa isa, size_t keep_bytes)
         return NULL;
     renderer->augmenter.resizer.isa = isa;
     renderer->keep_bytes = keep_bytes;
-    renderer->decoder = image_decoder_new();
+    renderer->decoder = image_decoder_new(isa);
     if (!renderer->decoder) {
         free(renderer);
         return NULL;

@@ -39,7 +39,7 @@ struct stream {
     struct stream_meter meter;
     struct bad_samples bad;
     struct stream_budget {
-        size_t demand, quota;
+        size_t demand, quota, atlas_bytes_seen;
         uint64_t refusals_seen;
         int64_t short_at, warned_at;
     } budget;

@@ -21,12 +21,12 @@ struct image_decoder {
     struct scratch whole;
 };
 
-struct image_decoder *image_decoder_new(void)
+struct image_decoder *image_decoder_new(enum isa isa)
 {
     struct image_decoder *decoder = calloc(1, sizeof *decoder);
     if (!decoder)
         return NULL;
-    decoder->jpeg = jpeg_decoder_new();
+    decoder->jpeg = jpeg_decoder_new(isa);
     if (!decoder->jpeg) {
         free(decoder);
         return NULL;
@@ -46,6 +46,7 @@ void image_decoder_free(struct image_decoder *decoder)
 void image_decoder_trim(struct image_decoder *decoder, size_t keep_bytes)
 {
     scratch_trim(&decoder->whole, keep_bytes);
+    jpeg_decoder_trim(decoder->jpeg, keep_bytes);
 }
 
 const char *image_kind(const uint8_t *bytes, size_t length)
@@ -164,16 +165,17 @@ static void copy_turned(const struct pixels *stored, unsigned orientation, const
     }
 }
 
-int image_decode(struct image_decoder *decoder, const struct pixels *out, struct error *err)
+int image_decode(struct image_decoder *decoder, const struct pixels *out,
+                 struct landmarks_use *marks, struct error *err)
 {
     if (decoder->codec == CODEC_JPEG && decoder->orientation == 1)
-        return jpeg_decoder_decode(decoder->jpeg, out, err);
+        return jpeg_decoder_decode(decoder->jpeg, out, marks, err);
     struct pixels whole = pixels_packed(
         scratch_get(&decoder->whole, region_bytes(decoder->stored, 3)), decoder->stored, 3);
     if (!whole.data)
         return fail_memory(err);
     if (decoder->codec == CODEC_JPEG)
-        TRY(jpeg_decoder_decode(decoder->jpeg, &whole, err));
+        TRY(jpeg_decoder_decode(decoder->jpeg, &whole, NULL, err));
     else
         TRY((decoder->codec == CODEC_PNG ? png_file_decode : webp_file_decode)(
             decoder->bytes, decoder->length, &whole, err));

@@ -1,8 +1,9 @@
 /* Decodes images, which it recognises by content. -EBADMSG means that the bytes are bad, a verdict
  * that never depends on the region asked for. A decoder belongs to one thread. */
 #pragma once
-#include "base/error.h"
+#include "base/cpu.h"
 #include "base/pixels.h"
+#include "io/codec/landmarks.h"
 
 #define MAX_IMAGE_PIXELS 178956970
 
@@ -15,7 +16,7 @@ struct image_info {
 struct image_decoder;
 
 /* Returns null when memory runs out. */
-struct image_decoder *image_decoder_new(void);
+struct image_decoder *image_decoder_new(enum isa isa);
 void image_decoder_free(struct image_decoder *decoder);
 
 /* Frees working memory beyond `keep_bytes`. */
@@ -31,7 +32,9 @@ int image_open(struct image_decoder *decoder, const uint8_t *bytes, size_t lengt
 unsigned image_orientation(const struct image_decoder *decoder);
 /* Widens a region to one that can be decoded with `wanted` exactly as in a full decode. */
 struct region image_decodable(const struct image_info *info, struct region wanted);
-/* Decodes a region from image_decodable as RGB or grey, once for each image_open. */
-int image_decode(struct image_decoder *decoder, const struct pixels *out, struct error *err);
+/* Decodes a region from image_decodable as RGB or grey, once for each image_open.
+ * `marks` may be null. */
+int image_decode(struct image_decoder *decoder, const struct pixels *out,
+                 struct landmarks_use *marks, struct error *err);
 /* The rough cost of decoding a region, for comparison with other regions of that image. */
 double image_decode_cost(const struct image_info *info, struct region region);

@@ -9,6 +9,7 @@
 #include <jerror.h>
 
 #include "base/array.h"
+#include "io/codec/baseline.h"
 
 /* Real progressive files have about ten scans. Each one costs a pass over the whole image. */
 enum { MAX_SCANS = 500, ROWS_AT_ONCE = 16 };
@@ -20,6 +21,7 @@ struct jpeg_decoder {
     jmp_buf escape;
     struct error *err;
     struct scratch row;
+    struct baseline *baseline; /* null without AVX2 */
 };
 
 static void escape_with_error(j_common_ptr jpeg)
@@ -55,7 +57,7 @@ static void limit_scans(j_common_ptr jpeg)
     }
 }
 
-struct jpeg_decoder *jpeg_decoder_new(void)
+struct jpeg_decoder *jpeg_decoder_new(enum isa isa)
 {
     struct jpeg_decoder *decoder = calloc(1, sizeof *decoder);
     if (!decoder)
@@ -65,13 +67,23 @@ struct jpeg_decoder *jpeg_decoder_new(void)
     decoder->errors.error_exit = escape_with_error;
     decoder->errors.emit_message = ignore_warning;
     decoder->progress.progress_monitor = limit_scans;
+    if (HAS_BASELINE && isa >= ISA_AVX2)
+        decoder->baseline = baseline_new();
     return decoder;
+}
+
+void jpeg_decoder_trim(struct jpeg_decoder *decoder, size_t keep_bytes)
+{
+    if (HAS_BASELINE && decoder->baseline)
+        baseline_trim(decoder->baseline, keep_bytes);
 }
 
 void jpeg_decoder_free(struct jpeg_decoder *decoder)
 {
     jpeg_destroy_decompress(&decoder->jpeg);
     scratch_trim(&decoder->row, 0);
+    if (HAS_BASELINE)
+        baseline_free(decoder->baseline);
     free(decoder);
 }
 
@@ -166,9 +178,12 @@ static int read_rows(struct jpeg_decoder *decoder, const struct pixels *out, str
     return 0;
 }
 
-int jpeg_decoder_decode(struct jpeg_decoder *decoder, const struct pixels *out, struct error *err)
+int jpeg_decoder_decode(struct jpeg_decoder *decoder, const struct pixels *out,
+                        struct landmarks_use *marks, struct error *err)
 {
     struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
+    if (HAS_BASELINE && decoder->baseline && baseline_decode(decoder->baseline, jpeg, out, marks))
+        return 0;
     decoder->err = err;
     if (setjmp(decoder->escape))
         return error_result(err);

@@ -12,19 +12,22 @@ struct encoded {
     unsigned long length;
 };
 
-static struct image_decoder *decoder;
+/* Whole images go through libjpeg alone, and crops through the fast path where there is one. */
+static struct image_decoder *reference, *decoder;
+static struct landmarks_use marks;
 
 static void choose_coding(struct jpeg_compress_struct *jpeg, struct random *random)
 {
-    static const int samplings[][2] = { { 1, 1 }, { 2, 1 }, { 2, 2 }, { 2, 2 },
-                                        { 1, 2 }, { 4, 1 }, { 4, 2 } };
+    static const int samplings[][2] = { { 1, 1 }, { 1, 1 }, { 2, 1 }, { 2, 2 },
+                                        { 2, 2 }, { 1, 2 }, { 4, 1 }, { 4, 2 } };
     const int *sampling = samplings[random_below(random, COUNT_OF(samplings))];
     jpeg_set_defaults(jpeg);
-    jpeg_set_quality(jpeg, (int)pick(random, 30, 98), TRUE);
+    jpeg_set_quality(jpeg, (int)pick(random, 5, 100), TRUE);
     jpeg->comp_info[0].h_samp_factor = jpeg->num_components == 4 ? 1 : sampling[0];
     jpeg->comp_info[0].v_samp_factor = sampling[1];
-    jpeg->restart_interval = pick(random, 0, 3) ? 0 : pick(random, 1, 9);
-    jpeg->arith_code = !pick(random, 0, 7);
+    jpeg->restart_interval = pick(random, 0, 3) ? 0 : pick(random, 1, 30);
+    jpeg->optimize_coding = !pick(random, 0, 1);
+    jpeg->arith_code = !jpeg->optimize_coding && !pick(random, 0, 3);
     if (!pick(random, 0, 3))
         jpeg_simple_progression(jpeg);
 }
@@ -67,14 +70,15 @@ static struct region random_region(struct random *random, const struct image_inf
                             (int32_t)pick(random, 1, (uint32_t)info->height - y) };
 }
 
-static int decode(struct encoded file, struct region wanted, uint32_t channels, struct pixels *out)
+static int decode(struct image_decoder *with, struct encoded file, struct region wanted,
+                  uint32_t channels, struct pixels *out)
 {
     struct image_info info;
     struct error err;
-    CHECK(image_open(decoder, file.bytes, file.length, false, &info, &err) == 0, "%s", err.message);
+    CHECK(image_open(with, file.bytes, file.length, false, &info, &err) == 0, "%s", err.message);
     struct region region = image_decodable(&info, wanted);
     *out = pixels_packed(allocate(region_bytes(region, channels), 1), region, channels);
-    int result = image_decode(decoder, out, &err);
+    int result = image_decode(with, out, wanted.x % 4 ? &marks : NULL, &err);
     CHECK(result == 0 || result == -EBADMSG, "%s", err.message);
     return result;
 }
@@ -88,11 +92,14 @@ static bool check_crops(struct encoded file, struct random *random)
         (int64_t)info.width * info.height > 10000000)
         return false;
     struct pixels whole, part;
+    atlas_clear(marks.atlas);
     uint32_t channels = pick(random, 0, 3) ? 3 : 1;
-    int verdict = decode(file, (struct region){ 0, 0, info.width, info.height }, channels, &whole);
+    int verdict =
+        decode(reference, file, (struct region){ 0, 0, info.width, info.height }, channels, &whole);
     for (unsigned crop = 0; crop < 12; crop++) {
-        struct region wanted = random_region(random, &info);
-        CHECK(decode(file, wanted, channels, &part) == verdict, "the verdict depends on the crop");
+        struct region wanted = crop == 11 ? whole.region : random_region(random, &info);
+        CHECK(decode(decoder, file, wanted, channels, &part) == verdict,
+              "the verdict depends on the crop");
         struct pixels a = pixels_view(&whole, wanted), b = pixels_view(&part, wanted);
         for (size_t y = 0; !verdict && y < (size_t)wanted.height; y++)
             CHECK(!memcmp(a.data + y * a.stride, b.data + y * b.stride,
@@ -163,8 +170,11 @@ static bool check_file(const char *path)
 
 int main(int argc, char **argv)
 {
-    decoder = image_decoder_new();
-    CHECK(decoder, "out of memory");
+    reference = image_decoder_new(ISA_SCALAR);
+    decoder = image_decoder_new(cpu_detect());
+    marks.atlas = atlas_new(1);
+    CHECK(reference && decoder && marks.atlas, "out of memory");
+    marks.atlas->limit_bytes = MIB;
     if (argc > 1) {
         int decoded = 0;
         for (int i = 1; i < argc; i++)
@@ -176,6 +186,8 @@ int main(int argc, char **argv)
         RUN(a_file_cut_anywhere_is_bad, 40);
         RUN(trailing_bytes_are_harmless, 100);
     }
+    image_decoder_free(reference);
     image_decoder_free(decoder);
+    atlas_free(marks.atlas);
     return 0;
 }

@@ -1,0 +1,25 @@
+/* The vector parts of the baseline decoder. Their arithmetic is that of libjpeg's defaults: the
+ * accurate integer inverse DCT, triangle upsampling and 16-bit colour weights. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define BASELINE_KERNEL __attribute__((target("avx2,bmi2")))
+
+/* Two blocks side by side: 8 rows of 16 coefficients. */
+enum { PAIR_VALUES = 128, VECTOR_BYTES = 32 };
+
+/* Copies entropy data without its stuffed zeros, up to a marker or the end. Moves `*in` there, and
+ * returns the end of the copy. May write a vector past that. */
+uint8_t *baseline_unstuff(const uint8_t **in, const uint8_t *end, uint8_t *out);
+/* Transforms pairs of blocks and zeroes them. Returns false for values so large that libjpeg's own
+ * overflows would decide the result. */
+bool baseline_inverse_dct(int16_t *pairs, size_t count, const uint16_t *quantisers, uint8_t *out,
+                          size_t stride);
+/* Doubles a row of chroma, which has a spare sample at each end. `far` is the row above or below
+ * for 4:2:0, and null for 4:2:2. Writes whole vectors. */
+void baseline_upsample(const uint8_t *near, const uint8_t *far, size_t out_width, uint8_t *out);
+/* Reads whole vectors, and writes exactly `width` pixels. With null chroma, they are grey. */
+void baseline_to_rgb(const uint8_t *luma, const uint8_t *blue, const uint8_t *red, size_t width,
+                     uint8_t *out);
