@@ -172,7 +172,14 @@ demo: all
 	$(IN_TREE) $(srcdir)/client/examples/demo.py $${DATA:+"$$DATA"}
 
 bench: all
-	$(IN_TREE) $(srcdir)/tests/bench/throughput.py "$$DATA"
+	$(IN_TREE) $(srcdir)/tests/bench/peers.py "$$DATA" --suites photos \
+		--only 'DataLoader, Pillow' 'echod, first pass' echod 'echod, factor 4'
+
+bench-peers: all
+	$(IN_TREE) $(srcdir)/tests/bench/peers.py "$$DATA" $(BENCH_FLAGS)
+
+bench-scaling: all
+	$(IN_TREE) $(srcdir)/tests/bench/scaling.py "$$DATA"
 
 bench-echo: all
 	$(IN_TREE) $(srcdir)/tests/bench/echoing.py "$$DATA" $(BENCH_FLAGS)
@@ -189,7 +196,8 @@ check-photos: all tests/unit/test_jpeg
 lint:
 	cd $(srcdir) && PYTHON='$(PYTHON)' CUDA_CPPFLAGS='$(CUDA_CPPFLAGS)' .ci/lint
 
-.PHONY: bench bench-echo bench-sources bench-torch check-e2e check-gpu check-photos demo gpu-kit lint
+.PHONY: bench bench-peers bench-scaling
+.PHONY: bench-echo bench-sources bench-torch check-e2e check-gpu check-photos demo gpu-kit lint
 
 EXTRA_DIST = \
 	.ci .clang-format .clang-tidy LICENSE MANIFEST.in README.md bootstrap client/examples/demo.py \

@@ -5,8 +5,7 @@
 #define EMBED(name, file)                                                                          \
     __asm__(".pushsection .rodata\n" #name ": .incbin \"api/dashboard/" file                       \
             "\"\n.byte 0\n.popsection");                                                           \
-    extern const char name[]                                                                       \
-        __attribute__((visibility("hidden"))) /* NOLINT(bugprone-macro-parentheses) */
+    extern const char(name)[] __attribute__((visibility("hidden")))
 
 EMBED(dashboard_page, "index.html");
 EMBED(dashboard_style, "dashboard.css");

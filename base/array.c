@@ -53,9 +53,14 @@ void strings_free(struct strings *list)
     *list = (struct strings){ 0 };
 }
 
+/* A rare large image shouldn't leave every worker with room for one. */
+enum { PATIENCE = 16 };
+
 void *scratch_get(struct scratch *scratch, size_t bytes)
 {
-    if (!scratch->data || bytes > scratch->capacity) {
+    bool oversized = scratch->capacity > MIB && bytes < scratch->capacity / 4;
+    scratch->oversized_uses = oversized ? scratch->oversized_uses + 1 : 0;
+    if (!scratch->data || bytes > scratch->capacity || scratch->oversized_uses > PATIENCE) {
         free(scratch->data);
         bytes = round_up(bytes + bytes / 4 + 1, 4 * KIB);
         scratch->data = aligned_alloc(64, bytes);

@@ -29,6 +29,7 @@ void strings_free(struct strings *list);
 struct scratch {
     void *data;
     size_t capacity;
+    unsigned oversized_uses; /* in a row */
 };
 
 /* Returns at least `bytes` bytes of no particular content, or null. */

@@ -101,7 +101,7 @@ static int plan(struct packing *packing, struct error *err)
     for (uint64_t i = 0; i < MIN(shards, source->samples); i++)
         if (!strings_take(&packing->names, text_format("shard-%06" PRIu64 ".tar", i)))
             return fail_memory(err);
-    packing->order = calloc(source->samples, sizeof *packing->order);
+    packing->order = calloc(source->samples + 1, sizeof *packing->order);
     if (!packing->order)
         return fail_memory(err);
     struct random random = { random_key((uint64_t)packing->config->seed, RANDOM_ORDER) };

@@ -17,7 +17,7 @@
 #define ACTIVE_NS (5 * SECOND)
 #define LATE_NS (250 * MILLISECOND)
 enum {
-    MIN_READ_AHEAD = 4 * READER_DEPTH,
+    MIN_READ_AHEAD = 2 * READER_DEPTH,
     LATE_STEPS = 4,
     SHARING_STEPS = 256,         /* a job further behind than this goes on alone */
     SEEK_ROWS_AT_ONCE = 1 << 18, /* about a millisecond of replay */

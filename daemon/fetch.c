@@ -110,7 +110,7 @@ static int start_read(struct item *item, struct extent extent, int64_t now, stru
     struct fetcher *fetcher = &stream->fetcher;
     if (!fetcher->reader)
         TRY(reader_new(stream->pipeline->source, stream->daemon->read_backend,
-                       &stream->daemon->fetched, &fetcher->reader, err));
+                       stream->daemon->threads, &stream->daemon->fetched, &fetcher->reader, err));
     item->request.extent = extent;
     item->request.buffer = malloc(MAX(extent.length, 1));
     if (!item->request.buffer)

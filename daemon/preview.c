@@ -223,7 +223,8 @@ int service_preview(struct daemon *daemon, const struct api_call *call, json_t *
         stream->previews++;
     }
     loop_unlock(daemon->loop);
-    TRY(result);
+    if (result != 0)
+        return result;
     result = make(&preview, daemon->isa, reply, err);
     loop_lock(daemon->loop);
     stream->previews--;

@@ -51,16 +51,16 @@ int turn_draw(struct turn *turn, const struct view *view, enum part part, unsign
     const struct field_config *field = field_of(turn, view);
     struct recipe *recipe = &turn->renderer->recipe;
     struct boxes *boxes = view->boxes < 0 ? NULL : &turn->renderer->boxes;
-    const uint32_t *size = boxes ? turn->values[view->field].form.shape : NULL;
-    struct image_info input =
-        boxes ? (struct image_info){ .width = (int32_t)size[1], .height = (int32_t)size[0] }
-        : part == FROM_CROP ? (struct image_info){ 0 }
-                            : *info;
-    if (boxes)
+    struct image_info input = { .width = view->crop_width, .height = view->crop_height };
+    if (part != FROM_CROP && view->boxes >= 0) {
+        const uint32_t *size = turn->values[view->field].form.shape;
+        input = (struct image_info){ .width = (int32_t)size[1], .height = (int32_t)size[0] };
+    } else if (part != FROM_CROP && info) {
+        input = *info;
+    }
+    if (view->boxes >= 0)
         TRY(part == FROM_CROP ? turn_draw(turn, view, UP_TO_CROP, 0, NULL)
                               : load_boxes(turn, view));
-    if (part == FROM_CROP)
-        input = (struct image_info){ .width = view->crop_width, .height = view->crop_height };
     struct pass_sample planned = turn->render->planned;
     /* Every loop of an evaluation is the same. */
     uint64_t key = recipe_key((uint64_t)config->seed, config->mode == MODE_EVAL ? 0 : planned.pass,

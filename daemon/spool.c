@@ -60,9 +60,10 @@ void spool_substitute(struct item *item, int attempt)
     /* First the spares, and then the group's other reads, which are all that a tiny buffer gives.
      */
     for (unsigned i = 0; attempt >= 0 && i < 2 * group->count; i++) {
-        struct record *next =
-            (i < group->count ? group->spares
-                              : group->reads)[(item->place_in_group + i) % group->count];
+        unsigned place = item->place_in_group + i;
+        while (place >= group->count)
+            place -= group->count;
+        struct record *next = (i < group->count ? group->spares : group->reads)[place];
         attempt -= next != planned;
         record = next;
     }

@@ -33,8 +33,8 @@ int reader_choose_backend(enum read_backend *backend, struct error *err)
     return 0;
 }
 
-int reader_new(const struct source *source, enum read_backend backend, struct mailbox *finished,
-               struct reader **out, struct error *err)
+int reader_new(const struct source *source, enum read_backend backend, unsigned workers,
+               struct mailbox *finished, struct reader **out, struct error *err)
 {
     struct reader *reader = calloc(1, sizeof *reader);
     if (!reader)
@@ -50,7 +50,7 @@ int reader_new(const struct source *source, enum read_backend backend, struct ma
         for (size_t i = 0; i < source->paths.count; i++)
             reader->kept[i].fd = -1;
     }
-    if (backend == READ_IO_URING && reader_start_uring(reader, err) < 0)
+    if (backend == READ_IO_URING && reader_start_uring(reader, workers, err) < 0)
         log_warning("%s; reading %s with pread", err->message, source->paths.items[0]);
     if (!reader->backend && reader_start_pread(reader, err) < 0) {
         reader_free(reader);

@@ -26,8 +26,9 @@ struct reader;
 
 /* io_uring where the kernel allows it, unless ECHOD_IO says otherwise. */
 int reader_choose_backend(enum read_backend *backend, struct error *err);
-int reader_new(const struct source *source, enum read_backend backend, struct mailbox *finished,
-               struct reader **out, struct error *err);
+/* `workers` is how many threads it has to keep busy. */
+int reader_new(const struct source *source, enum read_backend backend, unsigned workers,
+               struct mailbox *finished, struct reader **out, struct error *err);
 /* No request may be in flight. */
 void reader_free(struct reader *reader);
 /* Takes over a list of requests. At most READER_DEPTH may be in flight. */

@@ -17,7 +17,7 @@ struct reader {
     void (*stop)(struct reader *reader);
 };
 
-int reader_start_uring(struct reader *reader, struct error *err);
+int reader_start_uring(struct reader *reader, unsigned workers, struct error *err);
 int reader_start_pread(struct reader *reader, struct error *err);
 /* Returns 0, or why this process can't use io_uring. */
 int reader_probe_uring(void);

@@ -1,16 +1,25 @@
-/* One thread drives the ring. The kernel copies cached pages in the submitting thread, which is
- * why this isn't left to the event loop. */
+/* Each ring has a thread. The kernel copies cached pages in the submitting thread, which is why
+ * this isn't left to the event loop, and why many workers need several rings. */
 #include <fcntl.h>
 #include <liburing.h>
 #include <poll.h>
 
 #include "io/reader_backend.h"
 
+/* Copying a photo takes a twentieth of the time that decoding it does. */
+enum { WORKERS_A_RING = 12, MAX_RINGS = 16, LEAST_PART = 8 };
+
 struct uring_reader {
+    struct reader *reader;
     struct io_uring ring;
     struct mailbox inbox;
     struct list stop_letter;
     pthread_t thread;
+};
+
+struct rings {
+    unsigned count, next;
+    struct uring_reader all[];
 };
 
 int reader_probe_uring(void)
@@ -45,9 +54,8 @@ static void queue_step(struct uring_reader *uring, struct read_request *request,
 }
 
 /* Returns false when it is time to stop. */
-static bool take_requests(struct reader *reader)
+static bool take_requests(struct uring_reader *uring)
 {
-    struct uring_reader *uring = reader->backend;
     struct list letters;
     list_init(&letters);
     mailbox_collect(&uring->inbox, &letters);
@@ -55,7 +63,7 @@ static bool take_requests(struct reader *reader)
         return false;
     LIST_EACH (struct read_request, request, &letters, link) {
         list_remove(&request->link);
-        queue_step(uring, request, request_begin(reader, request));
+        queue_step(uring, request, request_begin(uring->reader, request));
     }
     queue_step(uring, NULL, NULL);
     return true;
@@ -63,10 +71,10 @@ static bool take_requests(struct reader *reader)
 
 static void *drive_ring(void *argument)
 {
-    struct reader *reader = argument;
-    struct uring_reader *uring = reader->backend;
+    struct uring_reader *uring = argument;
+    struct reader *reader = uring->reader;
     pthread_setname_np(pthread_self(), "echod-read");
-    for (bool running = take_requests(reader); running;) {
+    for (bool running = take_requests(uring); running;) {
         /* Short of kernel memory, entries stay queued for the next call. */
         int submitted = io_uring_submit_and_wait(&uring->ring, 1);
         if (submitted < 0 && submitted != -EINTR)
@@ -79,7 +87,7 @@ static void *drive_ring(void *argument)
             int result = cqe->res;
             io_uring_cqe_seen(&uring->ring, cqe);
             if (!request)
-                running = take_requests(reader);
+                running = take_requests(uring);
             else if (request->fd < 0 ? request_opened(reader, request, result)
                                      : request_progressed(reader, request, result))
                 queue_step(uring, request, NULL);
@@ -93,49 +101,67 @@ static void *drive_ring(void *argument)
 
 static void submit(struct reader *reader, struct list *requests)
 {
-    struct uring_reader *uring = reader->backend;
-    mailbox_post(&uring->inbox, requests);
+    struct rings *rings = reader->backend;
+    size_t each = MAX(divide_up(list_length(requests), rings->count), (uint64_t)LEAST_PART);
+    while (!list_empty(requests)) {
+        struct list part;
+        list_init(&part);
+        for (size_t i = 0; i < each && !list_empty(requests); i++) {
+            struct list *link = requests->next;
+            list_remove(link);
+            list_append(&part, link);
+        }
+        rings->next = (rings->next + 1) % rings->count;
+        mailbox_post(&rings->all[rings->next].inbox, &part);
+    }
 }
 
-static void destroy(struct reader *reader)
+static void destroy(struct uring_reader *uring)
 {
-    struct uring_reader *uring = reader->backend;
     io_uring_queue_exit(&uring->ring);
     mailbox_destroy(&uring->inbox);
-    free(uring);
-    reader->backend = NULL;
 }
 
 static void stop(struct reader *reader)
 {
-    struct uring_reader *uring = reader->backend;
-    mailbox_post_one(&uring->inbox, &uring->stop_letter);
-    pthread_join(uring->thread, NULL);
-    destroy(reader);
+    struct rings *rings = reader->backend;
+    for (struct uring_reader *uring = rings->all; uring < rings->all + rings->count; uring++) {
+        mailbox_post_one(&uring->inbox, &uring->stop_letter);
+        pthread_join(uring->thread, NULL);
+        destroy(uring);
+    }
+    free(rings);
 }
 
-int reader_start_uring(struct reader *reader, struct error *err)
+static int start_ring(struct uring_reader *uring, struct reader *reader, struct error *err)
 {
-    struct uring_reader *uring = calloc(1, sizeof *uring);
-    if (!uring)
-        return fail_memory(err);
-    if (mailbox_init(&uring->inbox, err) < 0) {
-        free(uring);
-        return error_result(err);
-    }
+    uring->reader = reader;
+    TRY(mailbox_init(&uring->inbox, err));
     int code = -io_uring_queue_init(READER_DEPTH + 1, &uring->ring, 0);
     if (code) {
         mailbox_destroy(&uring->inbox);
-        free(uring);
         return fail(err, code, "cannot set up io_uring: %m");
     }
-    reader->backend = uring;
+    code = pthread_create(&uring->thread, NULL, drive_ring, uring);
+    if (code)
+        destroy(uring);
+    return code ? fail(err, code, "cannot start a thread: %m") : 0;
+}
+
+int reader_start_uring(struct reader *reader, unsigned workers, struct error *err)
+{
+    size_t wanted = CLAMP(divide_up(workers, WORKERS_A_RING), 1, MAX_RINGS);
+    struct rings *rings = calloc(1, sizeof *rings + wanted * sizeof rings->all[0]);
+    if (!rings)
+        return fail_memory(err);
+    while (rings->count < wanted && start_ring(&rings->all[rings->count], reader, err) == 0)
+        rings->count++;
+    if (!rings->count) {
+        free(rings);
+        return error_result(err);
+    }
+    reader->backend = rings;
     reader->submit = submit;
     reader->stop = stop;
-    code = pthread_create(&uring->thread, NULL, drive_ring, reader);
-    if (code) {
-        destroy(reader);
-        return fail(err, code, "cannot start a thread: %m");
-    }
     return 0;
 }

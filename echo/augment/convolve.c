@@ -71,7 +71,7 @@ VECTORISED static void round_sums(const float *restrict sums, uint8_t *restrict 
 bool blur_run(const struct op *op, double sigma, const struct pixels *in, uint8_t *out,
               struct scratch *scratch)
 {
-    float across[MAX_KERNEL / 2 + 1], down[MAX_KERNEL / 2 + 1];
+    float across[MAX_KERNEL / 2 + 1] = { 0 }, down[MAX_KERNEL / 2 + 1] = { 0 };
     int32_t x_reach = half_kernel(op->kernel_size[0], sigma, across), width = in->region.width;
     int32_t y_reach = half_kernel(op->kernel_size[1], sigma, down), height = in->region.height;
     size_t channels = in->channels, bytes = (size_t)width * channels,

@@ -134,9 +134,9 @@ static int read_category(struct reading *reading, struct error *err)
     while (classes->count <= (size_t)id)
         if (!strings_add(classes, "N/A"))
             return fail_memory(err);
-    char *replaced = classes->items[(size_t)id];
+    free(classes->items[(size_t)id]);
     classes->items[(size_t)id] = name;
-    name = replaced;
+    name = NULL;
     return 0;
 }
 

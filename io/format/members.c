@@ -76,8 +76,9 @@ static int assign(struct member_walk *walk, struct error *err)
             map_remove(&walk->by_key, key);
         known = walk->samples + 1;
         /* NOLINTNEXTLINE(performance-no-int-to-ptr): the map holds numbers here */
+        void *entry = (void *)(uintptr_t)known;
         if (!ARRAY_RESERVE(walk->seen, walk->seen_capacity, known) ||
-            !map_put(&walk->by_key, key, (void *)(uintptr_t)known))
+            !map_put(&walk->by_key, key, entry))
             return fail_memory(err);
         walk->seen[walk->samples++] = 0;
     }

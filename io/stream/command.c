@@ -120,17 +120,18 @@ static ssize_t try_command(struct command *command, uint8_t *out, size_t length,
     for (int64_t warn_at = now_ns() + SILENCE_NS;;) {
         int status;
         TRY(input_check_stop(&command->input, err));
-        int ready = poll(command->ends, 2, command->ends[0].fd < 0 ? 1 : POLL_MS);
+        struct pollfd ends[] = { command->ends[0], command->ends[1] };
+        int ready = poll(ends, COUNT_OF(ends), ends[0].fd < 0 ? 1 : POLL_MS);
         if (now_ns() > warn_at) {
             log_warning("%s: the command has given nothing for a minute", command->shown);
             warn_at = INT64_MAX;
         }
-        if (ready > 0 && command->ends[1].revents) {
+        if (ready > 0 && ends[1].revents) {
             hear_complaint(command);
         } else if (command->ends[0].fd < 0 && waitpid(command->pid, &status, WNOHANG) > 0) {
             return judge_exit(command, status, err);
         }
-        if (ready <= 0 || !command->ends[0].revents)
+        if (ready <= 0 || !ends[0].revents)
             continue;
         uint64_t behind = command->input.offset - command->produced;
         ssize_t got = read(command->ends[0].fd, out, behind ? MIN(length, behind) : length);

@@ -1,7 +1,6 @@
 """echod in a PyTorch script: resuming, handing over a batch, and a pretrained model's answers."""
 
 import argparse
-import os
 import statistics
 import tempfile
 import time
@@ -12,8 +11,8 @@ from torchvision import transforms
 
 import echod
 from common import Targets, describe, find_photos, pack, undisturbed
+from contenders import CORES, dataloader
 from harness import Daemon, write_shards
-from throughput import torch_loader
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 MODEL = "hf-hub:timm/resnet18.a1_in1k"
@@ -56,7 +55,9 @@ def handover_cost(batches):
 
 def handover(daemon, photos, folder, targets):
     settings = {"source": pack(photos, folder), "augment": "imagenet", "runtime_dir": daemon.folder}
-    peer = undisturbed(handover_cost, torch_loader(photos, len(os.sched_getaffinity(0))))
+    batches = dataloader({"files": list(map(str, photos))}, CORES)
+    next(batches)
+    peer = undisturbed(handover_cost, batches)
     print(f"       DataLoader: {peer:.0f} µs a batch")
     loaders = {
         "echod.Loader": lambda: echod.Loader(**settings),

@@ -1,6 +1,11 @@
+import signal
+
 import pytest
 
 from harness import CROP_AND_FLIP, Daemon, labelled, write_shards
+
+# A shell's background job ignores Ctrl-C, and the trainers that tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 LAUNCHER_VARIABLES = ["RANK", "WORLD_SIZE", "MASTER_ADDR", "SLURM_PROCID", "SLURM_JOB_ID"]
 

@@ -44,7 +44,7 @@ def reference(settings):
     return batches
 
 
-@pytest.mark.parametrize("threads", [1, 7])
+@pytest.mark.parametrize("threads", [1, 7, 40])
 def test_threads_change_nothing(settings, reference, threads):
     with Daemon("--threads", threads) as daemon:
         assert run(daemon, settings)[0] == reference

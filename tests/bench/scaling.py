@@ -1,0 +1,115 @@
+"""What would limit echod on many cores, and what an echo costs at its cheapest."""
+
+import ctypes
+import statistics
+import sys
+import tempfile
+import time
+
+import numpy as np
+
+from common import Targets, describe, find_photos, pack, undisturbed
+from harness import Daemon, labelled, write_shards
+
+ROUNDS, SECONDS = 5, 2
+SAMPLE_BYTES, BATCH_SIZE = 224 * 224 * 3, 64
+
+
+def thread_seconds(daemon):
+    """By thread name. The event loop is the main thread."""
+    seconds = {}
+    for task in daemon.proc("task").iterdir():
+        name = "loop" if int(task.name) == daemon.process.pid else (task / "comm").read_text()
+        spent = int((task / "schedstat").read_text().split()[0]) / 1e9
+        seconds[name.strip()] = seconds.get(name.strip(), 0) + spent
+    return seconds
+
+
+def run(daemon, loader):
+    """Returns the samples a second, and each kind of thread's seconds for a sample."""
+    for _ in range(8):
+        next(loader)
+    before, start, samples = thread_seconds(daemon), time.perf_counter(), 0
+    while (spent := time.perf_counter() - start) < SECONDS:
+        samples += len(next(loader).ids)
+    after = thread_seconds(daemon)
+    time.sleep(0.3)  # it goes on prefetching
+    return samples / spent, {name: (after[name] - before[name]) / samples for name in after}
+
+
+def serial_share(targets, name, target, **settings):
+    with Daemon() as daemon, daemon.loader(**settings) as loader:
+        rounds = [undisturbed(run, daemon, loader) for _ in range(ROUNDS)]
+    loop, reader = (
+        statistics.median(each[key] for _, each in rounds) for key in ("loop", "echod-read")
+    )
+    text = (
+        f"{name}: {statistics.median(rate for rate, _ in rounds):.0f} samples/s here; the loop "
+        f"takes {loop * 1e6:.2f} us a sample, so {1 / loop:.0f}/s; a reader {reader * 1e6:.2f} us, "
+        f"so {1 / reader:.0f}/s"
+    )
+    if target:
+        targets.report(1 / max(loop, reader) >= target, f"{text} (target {target})")
+    else:
+        print(f"       {text}")
+
+
+def second_worker(targets, settings):
+    with Daemon("--threads", 1) as one, Daemon("--threads", 2) as two:
+        pairs = [(daemon, daemon.loader(**settings)) for daemon in (one, two)]
+        rounds = [[undisturbed(run, *pair)[0] for pair in pairs] for _ in range(ROUNDS + 1)]
+    gain = statistics.median(b / a for a, b in rounds[1:])
+    targets.report(gain >= 1.9, f"two workers give {gain:.2f} times one (target 1.9)")
+
+
+def memcpy_seconds(kept_bytes):
+    """From as much memory as the store holds, into as much as a ring."""
+    store, ring = np.ones(kept_bytes, np.uint8), np.ones(4 * BATCH_SIZE * SAMPLE_BYTES, np.uint8)
+    rows = np.random.default_rng(0).integers(kept_bytes // SAMPLE_BYTES, size=10_000).tolist()
+    origin, target, start = store.ctypes.data, ring.ctypes.data, time.perf_counter()
+    for i, row in enumerate(rows):
+        place = i % (4 * BATCH_SIZE)
+        ctypes.memmove(target + place * SAMPLE_BYTES, origin + row * SAMPLE_BYTES, SAMPLE_BYTES)
+    middle = time.perf_counter()
+    for i, row in enumerate(rows):  # the same calls, to take Python's share out
+        place = i % (4 * BATCH_SIZE)
+        ctypes.memmove(target + place * SAMPLE_BYTES, origin + row * SAMPLE_BYTES, 0)
+    return (2 * middle - start - time.perf_counter()) / len(rows)
+
+
+def echo_cost(targets, settings):
+    ratios, costs = [], []
+    with Daemon() as daemon:
+        loader = daemon.loader(**settings, echo={"factor": 8, "at": "after_augment"})
+        for _ in range(ROUNDS + 1):
+            before = loader.stats()["stages"]["copy"]
+            loop = run(daemon, loader)[1]["loop"]
+            stats = loader.stats()
+            seconds, copies = (
+                stats["stages"]["copy"][k] - before[k] for k in ("seconds", "samples")
+            )
+            costs.append(seconds / copies + loop)
+            ratios.append(costs[-1] / memcpy_seconds(stats["store"]["bytes"]))
+    ratio, cost = statistics.median(ratios[1:]), statistics.median(costs[1:])
+    text = f"an echo at after_augment takes {cost * 1e6:.1f} us, {ratio:.2f} times a memcpy"
+    targets.report(ratio <= 1.5, f"{text} (target 1.5)")
+
+
+def main():
+    photos, targets = find_photos(sys.argv[1]), Targets()
+    with Daemon() as daemon:
+        describe(daemon, photos)
+    with tempfile.TemporaryDirectory() as tiny, tempfile.TemporaryDirectory() as real:
+        members = labelled(1, (8, 8))[0][1]
+        source = write_shards(tiny, [(f"{i:06}", members) for i in range(50_000)])
+        serial_share(targets, "8x8 images", 300_000, source=source, batch_size=256)
+        source = pack(photos * -(-3200 // len(photos)), real)
+        settings = {"source": source, "augment": "imagenet", "batch_size": BATCH_SIZE}
+        serial_share(targets, "photos", None, **settings)
+        second_worker(targets, settings)
+        echo_cost(targets, settings)
+    targets.exit()
+
+
+if __name__ == "__main__":
+    main()
