@@ -22,7 +22,8 @@ libcore_a_SOURCES = \
 	base/crc32c.c base/crc32c.h base/error.c base/error.h base/file.c base/file.h base/list.h \
 	base/location.c base/location.h base/log.c base/log.h base/mailbox.c base/mailbox.h \
 	base/map.c base/map.h base/pixels.h base/random.h base/shared_memory.c base/shared_memory.h \
-	base/stream_config.c base/stream_config.h base/text.c base/text.h base/util.h \
+	base/shortage.c base/shortage.h base/stream_config.c base/stream_config.h base/text.c \
+	base/text.h base/util.h \
 	io/access.c io/access.h io/convert.c io/convert.h io/fields.c io/fields.h io/index.c \
 	io/index.h io/index_file.c io/index_scan.c io/listing.c io/pattern.c io/pattern.h \
 	io/reader.c io/reader.h io/reader_backend.h io/reader_pread.c io/reader_uring.c io/sample.c \
@@ -30,7 +31,8 @@ libcore_a_SOURCES = \
 	io/codec/baseline.h io/codec/baseline_kernels.h io/codec/exif.c io/codec/exif.h \
 	io/codec/huffman.c io/codec/huffman.h io/codec/image.c io/codec/image.h io/codec/jpeg.c \
 	io/codec/jpeg.h io/codec/jpeg_write.c io/codec/jpeg_write.h io/codec/landmarks.c \
-	io/codec/landmarks.h io/codec/png.c io/codec/png.h io/codec/webp.c io/codec/webp.h \
+	io/codec/landmarks.h io/codec/png.c io/codec/png.h io/codec/quarantine.c \
+	io/codec/quarantine.h io/codec/webp.c io/codec/webp.h \
 	io/format/coco.c io/format/coco.h io/format/example.c io/format/example.h io/format/folder.c \
 	io/format/folder.h io/format/json_scan.c io/format/json_scan.h io/format/members.c \
 	io/format/npy.c io/format/npy.h io/format/pack_note.c io/format/pack_note.h io/format/tar.c \
@@ -64,11 +66,12 @@ libcore_a_SOURCES = \
 	daemon/job.h daemon/kept.c daemon/kept.h daemon/loop.c daemon/loop.h daemon/machine.c \
 	daemon/machine.h daemon/measure.c daemon/measure.h daemon/mixing.c daemon/mixing.h \
 	daemon/options.c daemon/options.h daemon/pipeline.c daemon/pipeline.h daemon/preview.c \
-	daemon/probe.c daemon/render.c daemon/render.h daemon/render_values.c daemon/report.c \
-	daemon/report.h daemon/saved.c daemon/saved.h daemon/service.c daemon/service.h \
-	daemon/sockets.c daemon/sockets.h daemon/spool.c daemon/spool.h daemon/state.c \
-	daemon/state.h daemon/stream.c daemon/stream.h daemon/systemd.c daemon/systemd.h \
-	daemon/totals.h daemon/turn.h daemon/workers.c daemon/workers.h
+	daemon/probe.c daemon/render.c daemon/render.h daemon/render_values.c daemon/replay.c \
+	daemon/replay.h daemon/report.c daemon/report.h daemon/saved.c daemon/saved.h \
+	daemon/service.c daemon/service.h daemon/silence.c daemon/silence.h daemon/sockets.c \
+	daemon/sockets.h daemon/spool.c daemon/spool.h daemon/state.c daemon/state.h daemon/stream.c \
+	daemon/stream.h daemon/systemd.c daemon/systemd.h daemon/totals.h daemon/turn.h \
+	daemon/workers.c daemon/workers.h
 DASHBOARD = api/dashboard/index.html api/dashboard/dashboard.css api/dashboard/dashboard.js
 api/assets.$(OBJEXT): $(DASHBOARD)
 if X86_64
@@ -127,6 +130,19 @@ check_PROGRAMS = $(TESTS) tests/e2e/c_client tests/e2e/without_io_uring
 LDADD = $(CORE_LIBS)
 tests_e2e_c_client_LDADD = libechod.la
 tests_e2e_without_io_uring_LDADD =
+check_PROGRAMS += tests/e2e/faulty_echod
+tests_e2e_faulty_echod_SOURCES = daemon/main.c tests/e2e/inject.c
+tests_e2e_faulty_echod_LDFLAGS = \
+	-Wl,--wrap=request_progressed,--wrap=pread,--wrap=fsync,--wrap=jpeg_read_header \
+	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray,--wrap=aligned_alloc \
+	-Wl,--wrap=strdup,--wrap=vasprintf,--wrap=memfd_create,--wrap=pthread_create
+
+# Needs a build by clang --with-sanitizers=fuzzer-no-link,address,undefined.
+EXTRA_PROGRAMS = tests/fuzz/fuzzer
+tests_fuzz_fuzzer_SOURCES = \
+	tests/fuzz/files.c tests/fuzz/fuzzer.c tests/fuzz/jpeg.c tests/fuzz/targets.h tests/fuzz/texts.c \
+	tests/fuzz/trainer.c
+tests_fuzz_fuzzer_LDFLAGS = -XCClinker -fsanitize=fuzzer
 
 if CUDA
 lib_LTLIBRARIES += libechod-cuda.la
@@ -181,6 +197,29 @@ bench-peers: all
 bench-scaling: all
 	$(IN_TREE) $(srcdir)/tests/bench/scaling.py "$$DATA"
 
+FUZZ_SECONDS = 600
+fuzz: echod tests/fuzz/fuzzer
+	$(IN_TREE) $(srcdir)/tests/fuzz/run.py $(FUZZ_SECONDS) $(FUZZ_FLAGS)
+
+check-faults: all $(check_PROGRAMS)
+	$(IN_TREE) $(srcdir)/tests/e2e/faults.py $(BENCH_FLAGS)
+
+check-limits: all
+	$(IN_TREE) $(srcdir)/tests/bench/refusals.py
+
+soak: all
+	$(IN_TREE) $(srcdir)/tests/bench/soak.py $(BENCH_FLAGS)
+
+bench-size: all
+	$(IN_TREE) $(srcdir)/tests/bench/size.py
+
+# In a build of its own, which is made on the way.
+coverage:
+	$(srcdir)/bootstrap coverage
+
+reproduce: all
+	$(IN_TREE) $(srcdir)/tests/bench/reproduce.py $(BENCH_FLAGS)
+
 bench-echo: all
 	$(IN_TREE) $(srcdir)/tests/bench/echoing.py "$$DATA" $(BENCH_FLAGS)
 
@@ -196,13 +235,14 @@ check-photos: all tests/unit/test_jpeg
 lint:
 	cd $(srcdir) && PYTHON='$(PYTHON)' CUDA_CPPFLAGS='$(CUDA_CPPFLAGS)' .ci/lint
 
-.PHONY: bench bench-peers bench-scaling
+.PHONY: bench-size check-faults check-limits coverage fuzz soak
+.PHONY: reproduce bench bench-peers bench-scaling
 .PHONY: bench-echo bench-sources bench-torch check-e2e check-gpu check-photos demo gpu-kit lint
 
 EXTRA_DIST = \
 	.ci .clang-format .clang-tidy LICENSE MANIFEST.in README.md bootstrap client/examples/demo.py \
 	client/libechod.map client/python docs pyproject.toml setup.py tests/bench tests/requirements.txt \
-	tests/check-install tests/e2e/state-v1.json tests/unit/check.h \
+	tests/check-install tests/fuzz/findings tests/fuzz/run.py tests/released tests/unit/check.h \
 	client/cuda/kernel.cu client/cuda/libechod-cuda.map client/examples/imagenet.py \
 	$(DASHBOARD) client/examples/Dockerfile client/examples/sidecar.yaml ctl/completion.bash debian \
 	systemd tests/check-packages tests/check-service tests/readme_example.py tests/e2e/schemathesis.toml \

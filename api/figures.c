@@ -153,7 +153,7 @@ static const struct figure stats_figures[] = {
     { "jobs", "Job[]", "Each job's own figures", NULL },
     { "trainers", "Trainer[]", "Each trainer's own figures", NULL },
     { "errors", "BadSample[]", "The latest distinct bad samples", NULL },
-    { "warnings", "string[]", "About the data", NULL },
+    { "warnings", "string[]", "About the data, and long waits", NULL },
     { 0 },
 };
 

@@ -7,13 +7,18 @@
 #include <sys/socket.h>
 
 #include "base/log.h"
+#include "base/text.h"
 #include "daemon/job.h"
+#include "daemon/replay.h"
 #include "daemon/stream.h"
 
 #define MAX_BACKLOG_BYTES (16 * MIB)
 #define MAX_STATE_BYTES (16 * MIB)
 #define ACCEPT_PAUSE_NS (100 * MILLISECOND)
-enum { MESSAGES_AT_ONCE = 32 };
+#define FOLLOWING_NS (10 * MILLISECOND)
+/* Of all states that are on their way in. */
+#define MAX_PENDING_BYTES (256 * MIB)
+enum { MESSAGES_AT_ONCE = 32, MAX_TRAINERS = 1024 };
 
 /* A message that the socket had no room for. */
 struct unsent {
@@ -33,6 +38,10 @@ struct connection {
     bool refused, over;
     char *state; /* the parts that have come so far */
     size_t state_bytes, state_capacity;
+    struct attach_message asked;
+    struct replay *replay; /* that the attachment waits for */
+    struct timer replay_slice;
+    bool follows; /* an earlier connection replays the same */
     struct list backlog;
     size_t backlog_bytes;
 
@@ -186,46 +195,112 @@ void connection_send_batch(struct connection *connection, const struct batch *ba
     connection_send(connection, &message, sizeof message, -1);
 }
 
+static void forget_request(struct connection *connection)
+{
+    timer_cancel(&connection->replay_slice);
+    replay_free(connection->replay);
+    free(connection->state);
+    connection->daemon->pending_state_bytes -= connection->state_bytes;
+    connection->replay = NULL;
+    connection->state = NULL;
+    connection->state_bytes = connection->state_capacity = 0;
+}
+
+static void conclude(struct connection *connection, int result, const struct error *err)
+{
+    if (result == JOB_NEEDS_REPLAY) {
+        timer_request(connection->daemon->loop, &connection->replay_slice,
+                      connection->follows ? now_ns() + FOLLOWING_NS : 0);
+        return;
+    }
+    forget_request(connection);
+    connection->refused = result < 0;
+    if (result < 0)
+        connection_send_error(connection, err);
+}
+
+static int try_to_attach(struct connection *connection, struct error *err)
+{
+    size_t trainers = 0;
+    LIST_EACH (const struct connection, other, &connection->daemon->connections, link)
+        trainers += other->feed && other->feed->job;
+    if (connection->asked.version != PROTOCOL_VERSION)
+        return fail(
+            err, EPROTO,
+            "the client speaks protocol version %u, and this daemon version %d; upgrade the "
+            "older one",
+            connection->asked.version, PROTOCOL_VERSION);
+    if (trainers >= MAX_TRAINERS)
+        return fail(err, EBUSY, "the daemon has its limit of %d trainers; close some loaders",
+                    MAX_TRAINERS);
+    return job_attach(connection->daemon, connection, &connection->asked, connection->state,
+                      &connection->replay, &connection->feed, err);
+}
+
+/* A job's ranks bring the same state. The first replays it, and the others then find the job. */
+static void replay_slice(struct timer *timer)
+{
+    struct connection *connection = CONTAINER_OF(timer, struct connection, replay_slice);
+    struct error err;
+    bool followed = connection->follows;
+    LIST_EACH (const struct connection, other, &connection->daemon->connections, link) {
+        connection->follows = other != connection;
+        if (other->replay && other->replay->state.lineage == connection->replay->state.lineage)
+            break;
+    }
+    int result = connection->follows ? 0 : replay_advance(connection->replay, &err);
+    if (result == 0)
+        result = !connection->follows && (followed || replay_is_done(connection->replay))
+                     ? try_to_attach(connection, &err)
+                     : JOB_NEEDS_REPLAY;
+    conclude(connection, result, &err);
+}
+
 static void attach(struct connection *connection, struct attach_message *message)
 {
     struct error err;
     message->stream[sizeof message->stream - 1] = '\0';
     message->job[sizeof message->job - 1] = '\0';
     message->echo[sizeof message->echo - 1] = '\0';
-    if (message->version != PROTOCOL_VERSION)
-        error_set(&err, EPROTO,
-                  "the client speaks protocol version %u, and this daemon version %d; upgrade the "
-                  "older one",
-                  message->version, PROTOCOL_VERSION);
-    else if (job_attach(connection->daemon, connection, message, connection->state,
-                        &connection->feed, &err) == 0)
-        return;
-    connection->refused = true;
-    connection_send_error(connection, &err);
+    connection->asked = *message;
+    conclude(connection, try_to_attach(connection, &err), &err);
 }
 
-static bool add_to_state(struct connection *connection, const struct text_message *part)
+static void add_to_state(struct connection *connection, const struct text_message *part)
 {
     size_t length = strnlen(part->text, sizeof part->text),
            total = connection->state_bytes + length;
-    if (total > MAX_STATE_BYTES ||
-        !ARRAY_RESERVE(connection->state, connection->state_capacity, total + 1))
-        return false;
+    struct error err;
+    if (connection->refused)
+        return;
+    if (total > MAX_STATE_BYTES) {
+        error_set(&err, EMSGSIZE, "state: larger than the limit of %s",
+                  text_size(MAX_STATE_BYTES).text);
+        conclude(connection, error_result(&err), &err);
+        return;
+    }
+    if (connection->daemon->pending_state_bytes > MAX_PENDING_BYTES ||
+        !ARRAY_RESERVE(connection->state, connection->state_capacity, total + 1)) {
+        conclude(connection, fail_memory(&err), &err);
+        return;
+    }
+    connection->daemon->pending_state_bytes += length;
     *(char *)mempcpy(connection->state + connection->state_bytes, part->text, length) = '\0';
     connection->state_bytes = total;
-    return true;
 }
 
 /* Returns false if the message breaks the protocol. */
 static bool handle(struct connection *connection, union message *message)
 {
     struct feed *feed = connection->feed;
-    if (!feed && message->type == MESSAGE_STATE_PART)
-        return add_to_state(connection, &message->text);
     if (!feed) {
-        if (message->type != MESSAGE_ATTACH || connection->refused)
+        if (connection->replay ||
+            (message->type != MESSAGE_ATTACH && message->type != MESSAGE_STATE_PART))
             return false;
-        attach(connection, &message->attach);
+        if (message->type == MESSAGE_STATE_PART)
+            add_to_state(connection, &message->text);
+        else if (!connection->refused)
+            attach(connection, &message->attach);
         return true;
     }
     switch (message->type) {
@@ -257,7 +332,7 @@ static void connection_close(struct connection *connection)
     close(connection->watch.fd);
     list_remove(&connection->link);
     daemon_note_use(connection->daemon);
-    free(connection->state);
+    forget_request(connection);
     free(connection->segments);
     free(connection);
 }
@@ -323,6 +398,7 @@ static void welcome_socket(struct daemon *daemon, int fd)
     connection->pid = peer.pid;
     connection->user = peer.uid;
     list_init(&connection->backlog);
+    timer_init(&connection->replay_slice, replay_slice);
     list_append(&daemon->connections, &connection->link);
     if (loop_watch(daemon->loop, &connection->watch, EPOLLIN) < 0)
         connection_close(connection);

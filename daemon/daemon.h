@@ -29,6 +29,7 @@ struct daemon {
 
     struct list streams; /* deleted ones stay until their last trainer and task are gone */
     struct list connections;
+    size_t pending_state_bytes;
     struct list creations; /* struct making */
     int64_t idle_exit_ns;  /* 0: the daemon stays, with or without trainers */
     struct timer idle_exit;

@@ -11,6 +11,7 @@
 #include "daemon/budget.h"
 #include "daemon/connection.h"
 #include "daemon/job.h"
+#include "daemon/silence.h"
 #include "daemon/state.h"
 #include "daemon/stream.h"
 
@@ -19,8 +20,7 @@
 enum {
     MIN_READ_AHEAD = 2 * READER_DEPTH,
     LATE_STEPS = 4,
-    SHARING_STEPS = 256,         /* a job further behind than this goes on alone */
-    SEEK_ROWS_AT_ONCE = 1 << 18, /* about a millisecond of replay */
+    SHARING_STEPS = 256, /* a job further behind than this goes on alone */
 };
 
 static const struct pipeline *pipeline_of(const struct feed *feed)
@@ -28,7 +28,7 @@ static const struct pipeline *pipeline_of(const struct feed *feed)
     return feed->stream->pipeline;
 }
 
-static bool is_waiting(const struct feed *feed)
+bool feed_is_waiting(const struct feed *feed)
 {
     return feed->waiting_since && feed->next_send == feed->next_take;
 }
@@ -163,7 +163,7 @@ static bool keeps_pace(const struct feed *feed, int64_t now)
 {
     uint64_t usual_ns =
         (feed->totals.busy_ns + feed->totals.waited_ns) / MAX(feed->totals.steps, 1);
-    return is_waiting(feed) ||
+    return feed_is_waiting(feed) ||
            (uint64_t)(now - feed->active_at) < MAX(LATE_STEPS * usual_ns, (uint64_t)LATE_NS);
 }
 
@@ -420,6 +420,8 @@ void feed_note_waiting(struct feed *feed)
     /* A batch that has been sent crossed this message on the way. */
     if (feed->next_send == feed->next_take)
         feed->waiting_since = now_ns();
+    if (feed->job)
+        silence_watch(feed->stream);
     note_activity(feed, now_ns());
 }
 
@@ -503,11 +505,11 @@ uint64_t feed_open_step(const struct feed *feed)
 
 bool feed_is_active(const struct feed *feed, int64_t now)
 {
-    return is_waiting(feed) || now - feed->active_at < ACTIVE_NS;
+    return feed_is_waiting(feed) || now - feed->active_at < ACTIVE_NS;
 }
 
 struct pace feed_pace(const struct feed *feed, int64_t now)
 {
-    return step_times_pace(&feed->times,
-                           is_waiting(feed) ? (double)(now - feed->waiting_since) / SECOND : 0);
+    return step_times_pace(
+        &feed->times, feed_is_waiting(feed) ? (double)(now - feed->waiting_since) / SECOND : 0);
 }

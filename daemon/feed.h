@@ -6,7 +6,10 @@
 #include "echo/plan/meter.h"
 #include "echo/plan/plan.h"
 
-enum { STEPS_AHEAD = 4 };
+enum {
+    STEPS_AHEAD = 4,
+    SEEK_ROWS_AT_ONCE = 1 << 18, /* about a millisecond of replay */
+};
 
 struct connection;
 struct job;
@@ -67,6 +70,7 @@ uint64_t feed_epoch_steps(const struct feed *feed);
 uint64_t feed_samples(const struct feed *feed);
 /* The first step that isn't fixed yet. */
 uint64_t feed_open_step(const struct feed *feed);
+bool feed_is_waiting(const struct feed *feed);
 /* Whether the trainer has asked for a batch lately. */
 bool feed_is_active(const struct feed *feed, int64_t now);
 struct pace feed_pace(const struct feed *feed, int64_t now);

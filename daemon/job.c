@@ -7,8 +7,10 @@
 #include "api/json_text.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "base/shortage.h"
 #include "daemon/budget.h"
 #include "daemon/connection.h"
+#include "daemon/replay.h"
 #include "daemon/state.h"
 #include "daemon/stream.h"
 
@@ -171,12 +173,30 @@ static int join(struct request *request, struct connection *connection, uint32_t
     return result;
 }
 
-int job_attach(struct daemon *daemon, struct connection *connection,
-               const struct attach_message *message, const char *state, struct feed **out,
-               struct error *err)
+static int take_reads(struct request *request, struct replay **replay, struct error *err)
 {
+    struct saved_state *saved = &request->saved;
+    if (!saved->lineage || saved->order.world_size == request->order.world_size ||
+        !request->order.shuffled ||
+        find_job(request->stream, request->name, request->caller.user, saved->lineage))
+        return 0;
+    if (!*replay)
+        return replay_new(saved, replay, err) < 0 ? error_result(err) : JOB_NEEDS_REPLAY;
+    saved->reads = plan_reads(&(*replay)->plan);
+    return replay_is_done(*replay) ? 0 : JOB_NEEDS_REPLAY;
+}
+
+int job_attach(struct daemon *daemon, struct connection *connection,
+               const struct attach_message *message, const char *state, struct replay **replay,
+               struct feed **out, struct error *err)
+{
+    unsigned mark = shortage_mark();
     struct request request = { .caller = caller_of_user(connection_user(connection)) };
     int result = read_request(daemon, message, state, &request, err);
+    if (shortage_check(mark, err) < 0)
+        result = -ENOMEM;
+    if (result == 0)
+        result = take_reads(&request, replay, err);
     if (result == 0)
         result = join(&request, connection, message->flags, out, err);
     saved_state_free(&request.saved);

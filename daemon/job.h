@@ -27,10 +27,14 @@ struct job {
     int64_t observed_at;
 };
 
-/* Finds or starts the trainer's job, and gives it a feed. `state` is a saved one, or null. */
+struct replay;
+enum { JOB_NEEDS_REPLAY = 1 };
+
+/* Finds or starts the trainer's job, and gives it a feed. `state` is a saved one, or null. After
+ * JOB_NEEDS_REPLAY, advance `*replay`, which starts out null, and call again. */
 int job_attach(struct daemon *daemon, struct connection *connection,
-               const struct attach_message *message, const char *state, struct feed **out,
-               struct error *err);
+               const struct attach_message *message, const char *state, struct replay **replay,
+               struct feed **out, struct error *err);
 void job_free_if_empty(struct job *job);
 
 /* The first step that none of the job's ranks has fixed yet. */

@@ -11,11 +11,13 @@
 #include "api/http.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/shortage.h"
 #include "base/text.h"
 #include "daemon/configured.h"
 #include "daemon/connection.h"
 #include "daemon/sockets.h"
 #include "daemon/systemd.h"
+#include "io/codec/quarantine.h"
 
 enum { EXIT_USAGE = 2, STOP_SECONDS = 5 };
 
@@ -200,6 +202,8 @@ static int serve(struct error *err)
     TRY(sockets_open(&program.sockets, options, passed, err));
     if (options->background)
         TRY(go_to_background(err));
+    if (*options->state_dir)
+        quarantine_start(options->state_dir);
     struct daemon *daemon;
     TRY(daemon_new(options->threads, options->memory, &daemon, err));
     program.daemon = daemon;
@@ -230,6 +234,7 @@ int main(int argc, char **argv)
 {
     struct error err;
     log_set_program("echod");
+    json_set_alloc_funcs(shortage_allocate, free);
     int status = EXIT_USAGE, result = options_parse(argc, argv, &program.options, &err);
     if (result == 0) {
         status = EXIT_FAILURE;

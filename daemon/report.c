@@ -6,6 +6,7 @@
 #include "api/field_settings.h"
 #include "api/json_text.h"
 #include "daemon/job.h"
+#include "daemon/silence.h"
 #include "echo/plan/advice.h"
 
 /* A week under auto may hold thousands of retunes. Stats show the latest, /echo shows all. */
@@ -330,6 +331,9 @@ json_t *report_stats(struct stream *stream)
     json_t *warnings = add_child(stats, "warnings", json_array());
     if (*stream->mixing.warning)
         json_array_append_new(warnings, json_text_string(stream->mixing.warning));
+    struct error silence;
+    if (silence_describe(stream, now, &silence))
+        json_array_append_new(warnings, json_text_string(silence.message));
     return stats;
 }
 

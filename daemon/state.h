@@ -7,6 +7,7 @@
 struct saved_state {
     uint64_t lineage;
     uint64_t step;
+    uint64_t reads;     /* before that step; known only after a replay */
     struct order order; /* at the world size of the time */
     struct retune_log log;
     json_t *journal, *shards;
@@ -16,7 +17,7 @@ struct saved_state {
 int state_parse(const char *text, const struct stream *stream, const struct order *order,
                 struct saved_state *state, struct error *err);
 void saved_state_free(struct saved_state *state);
-/* Gives a new job the state's log and origin. At another world size this replays the old plan. */
+/* Gives a new job the state's log and origin. At another world size it needs `reads`. */
 int state_restore(struct saved_state *state, struct job *job, struct error *err);
 int state_take_shard_counts(const struct saved_state *state, struct job *job, struct error *err);
 /* The step at which the trainer goes on, in a job of the state's lineage. */

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "daemon/feed.h"
 #include "daemon/job.h"
+#include "daemon/silence.h"
 #include "daemon/spool.h"
 
 /* Long enough for a script to close one loader and open the next without a new index. */
@@ -18,6 +19,7 @@ static void stream_free(struct stream *stream)
 {
     list_remove(&stream->link);
     timer_cancel(&stream->pump);
+    timer_cancel(&stream->silence);
     timer_cancel(&stream->expiry);
     fetcher_rest(&stream->fetcher);
     map_free(&stream->items_by_key);
@@ -68,6 +70,7 @@ int stream_new(struct daemon *daemon, const char *name, json_t *declared, struct
     fetcher_init(&stream->fetcher, pipeline->config->read_limit);
     timer_init(&stream->pump, pump_due);
     timer_init(&stream->expiry, expire);
+    timer_init(&stream->silence, silence_check);
     list_append(&daemon->streams, &stream->link);
     const struct source *source = pipeline->source;
     if (source->samples)

@@ -33,7 +33,7 @@ struct stream {
     struct lane lane;
     struct list tasks; /* to go to the workers with the next pump */
     size_t task_count;
-    struct timer pump, expiry;
+    struct timer pump, expiry, silence;
 
     struct totals totals;
     struct stream_meter meter;

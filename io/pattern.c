@@ -8,6 +8,9 @@
 
 #include "base/text.h"
 
+#define MAX_EXPANDED_BYTES (256 * MIB)
+enum { MAX_BRACES = 64 };
+
 struct range {
     int64_t first, last, step;
     int digits; /* to pad to; -1 for a range of letters */
@@ -77,12 +80,14 @@ static bool parse_range(const char *at, const char *close, struct range *range)
     return at == close;
 }
 
+static int expand(const char *pattern, struct strings *out, struct error *err);
+
 static int expand_with(const char *pattern, const char *open, const char *choice, size_t length,
                        struct strings *out, struct error *err)
 {
     AUTO_FREE char *chosen = text_format("%.*s%.*s%s", (int)(open - pattern), pattern, (int)length,
                                          choice, matching_brace(open) + 1);
-    return chosen ? pattern_expand_braces(chosen, out, err) : fail_memory(err);
+    return chosen ? expand(chosen, out, err) : fail_memory(err);
 }
 
 static int expand_range(const char *pattern, const char *open, const struct range *range,
@@ -99,7 +104,7 @@ static int expand_range(const char *pattern, const char *open, const struct rang
     return 0;
 }
 
-int pattern_expand_braces(const char *pattern, struct strings *out, struct error *err)
+static int expand(const char *pattern, struct strings *out, struct error *err)
 {
     for (const char *open = strchr(pattern, '{'); open; open = strchr(open + 1, '{')) {
         const char *close = matching_brace(open);
@@ -118,7 +123,21 @@ int pattern_expand_braces(const char *pattern, struct strings *out, struct error
     }
     if (out->count >= MAX_PATTERN_PATHS)
         return fail(err, E2BIG, "names more than %d files; narrow its ranges", MAX_PATTERN_PATHS);
+    if (out->count * strlen(pattern) > MAX_EXPANDED_BYTES)
+        return fail(err, E2BIG, "its names take more than %s; narrow its ranges",
+                    text_size(MAX_EXPANDED_BYTES).text);
     return strings_add(out, pattern) ? 0 : fail_memory(err);
+}
+
+int pattern_expand_braces(const char *pattern, struct strings *out, struct error *err)
+{
+    size_t braces = 0;
+    for (const char *open = strchr(pattern, '{'); open; open = strchr(open + 1, '{'))
+        braces++;
+    if (braces > MAX_BRACES)
+        return fail(err, E2BIG, "has more than %d pairs of braces; pass a list instead",
+                    MAX_BRACES);
+    return expand(pattern, out, err);
 }
 
 static bool exists(const char *path)
@@ -164,7 +183,7 @@ static int expand_glob(const char *path, size_t literal_bytes, struct strings *o
     if (result)
         return fail(
             err, ENOENT,
-            "%s: matches no file; check the pattern, and that the daemon may list the folder",
+            "%.400s: matches no file; check the pattern, and that the daemon may list the folder",
             path);
     return 0;
 }
@@ -179,10 +198,13 @@ int pattern_expand(const char *pattern, struct strings *out, struct error *err)
     size_t literal_bytes = literal_folder_bytes(pattern);
     AUTO_STRINGS struct strings names = { 0 };
     if (pattern_expand_braces(pattern + literal_bytes, &names, err) < 0)
-        return fail(err, err->code, "%s: %s", pattern, err->message);
+        return fail(err, err->code, "%.400s: %s", pattern, err->message);
     for (size_t i = 0; i < names.count; i++) {
         AUTO_FREE char *path = text_format("%.*s%s", (int)literal_bytes, pattern, names.items[i]);
         TRY(path ? expand_glob(path, literal_bytes, out, err) : fail_memory(err));
+        if (names.count > 1 &&
+            (out->count > MAX_PATTERN_PATHS || out->count * strlen(path) > MAX_EXPANDED_BYTES))
+            return fail(err, E2BIG, "%.400s: names too many files; narrow its ranges", pattern);
     }
     return 0;
 }

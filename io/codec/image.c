@@ -6,6 +6,7 @@
 #include "io/codec/exif.h"
 #include "io/codec/jpeg.h"
 #include "io/codec/png.h"
+#include "io/codec/quarantine.h"
 #include "io/codec/webp.h"
 
 /* Chroma upsampling looks this far sideways, and narrower crops make libjpeg change method. */
@@ -109,11 +110,9 @@ unsigned image_orientation(const struct image_decoder *decoder)
         decoder->bytes, decoder->length);
 }
 
-int image_open(struct image_decoder *decoder, const uint8_t *bytes, size_t length, bool upright,
-               struct image_info *info, struct error *err)
+static int read_headers(struct image_decoder *decoder, bool upright, struct image_info *info,
+                        struct error *err)
 {
-    decoder->bytes = bytes;
-    decoder->length = length;
     TRY(open_by_kind(decoder, info, err));
     int32_t width = info->width, height = info->height;
     if (width < 1 || height < 1)
@@ -127,6 +126,18 @@ int image_open(struct image_decoder *decoder, const uint8_t *bytes, size_t lengt
         *info = decoder->orientation > 4 ? (struct image_info){ height, width, 1, true }
                                          : (struct image_info){ width, height, 1, true };
     return 0;
+}
+
+int image_open(struct image_decoder *decoder, const uint8_t *bytes, size_t length, bool upright,
+               struct image_info *info, struct error *err)
+{
+    decoder->bytes = bytes;
+    decoder->length = length;
+    TRY(quarantine_check(bytes, length, err));
+    quarantine_enter(bytes, length);
+    int result = read_headers(decoder, upright, info, err);
+    quarantine_leave();
+    return result;
 }
 
 struct region image_decodable(const struct image_info *info, struct region wanted)
@@ -165,8 +176,8 @@ static void copy_turned(const struct pixels *stored, unsigned orientation, const
     }
 }
 
-int image_decode(struct image_decoder *decoder, const struct pixels *out,
-                 struct landmarks_use *marks, struct error *err)
+static int decode_by_kind(struct image_decoder *decoder, const struct pixels *out,
+                          struct landmarks_use *marks, struct error *err)
 {
     if (decoder->codec == CODEC_JPEG && decoder->orientation == 1)
         return jpeg_decoder_decode(decoder->jpeg, out, marks, err);
@@ -181,6 +192,15 @@ int image_decode(struct image_decoder *decoder, const struct pixels *out,
             decoder->bytes, decoder->length, &whole, err));
     copy_turned(&whole, decoder->orientation, out);
     return 0;
+}
+
+int image_decode(struct image_decoder *decoder, const struct pixels *out,
+                 struct landmarks_use *marks, struct error *err)
+{
+    quarantine_enter(decoder->bytes, decoder->length);
+    int result = decode_by_kind(decoder, out, marks, err);
+    quarantine_leave();
+    return result;
 }
 
 double image_decode_cost(const struct image_info *info, struct region region)

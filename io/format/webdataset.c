@@ -3,8 +3,11 @@
 #include <jansson.h>
 #include <strings.h>
 
+#include "base/shortage.h"
 #include "base/text.h"
 #include "io/stream/input.h"
+
+#define MAX_UNPACKED_BYTES (256 * MIB)
 
 static const char json_prefix[] = "json.";
 
@@ -34,7 +37,7 @@ static int unzip(struct sample *sample, const struct member *member, struct valu
 {
     AUTO_FREE uint8_t *bytes = NULL;
     size_t length;
-    if (inflate_all(member->bytes, member->length, MAX_SAMPLE_BYTES, &bytes, &length, err) < 0)
+    if (inflate_all(member->bytes, member->length, MAX_UNPACKED_BYTES, &bytes, &length, err) < 0)
         return fail(err, err->code, "its %s member: %s", member->extension, err->message);
     void *kept = arena_allocate(&sample->arena, length);
     if (!kept)
@@ -69,11 +72,13 @@ static int load_json(struct sample *sample, struct error *err)
     if (sample->json || found <= 0)
         return found;
     text = value_without_mark(text);
+    unsigned mark = shortage_mark();
     sample->json = json_loadb((const char *)text.bytes, text.length, JSON_ALLOW_NUL, &cause);
     /* Hashes and ids often overflow 64 bits, and that is no reason to lose the label. */
     if (!sample->json && json_error_code(&cause) == json_error_numeric_overflow)
         sample->json = json_loadb((const char *)text.bytes, text.length,
                                   JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &cause);
+    TRY(shortage_check(mark, err));
     if (!sample->json)
         return fail(err, json_error_code(&cause) == json_error_out_of_memory ? ENOMEM : EBADMSG,
                     "its json member is malformed: line %d: %s", cause.line, cause.text);

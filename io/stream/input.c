@@ -1,7 +1,10 @@
 #include "io/stream/input.h"
 
 #include <inttypes.h>
+#include <sys/stat.h>
 
+#include "base/crc32c.h"
+#include "base/file.h"
 #include "base/location.h"
 
 #define PAUSE_SLICE_NS (20 * MILLISECOND)
@@ -14,6 +17,8 @@ struct file_input {
     struct input input;
     const char *path;
     int fd;
+    struct source_file *listed;
+    int64_t checked_stamp;
 };
 
 int input_check_stop(const struct input *input, struct error *err)
@@ -59,6 +64,27 @@ ssize_t input_read(struct input *input, uint8_t *out, size_t length, struct erro
     return got;
 }
 
+/* People touch their data to save it from purges, so a new time stamp only calls for a look. */
+static bool is_as_listed(struct file_input *file)
+{
+    struct stat status;
+    if (fstat(file->fd, &status) < 0 || (uint64_t)status.st_size != file->input.size)
+        return false;
+    int64_t stamp =
+        status.st_mtim.tv_sec * SECOND + status.st_mtim.tv_nsec + (int64_t)status.st_ino;
+    if (stamp == file->checked_stamp)
+        return true;
+    uint8_t start[4 * KIB];
+    size_t length = MIN(sizeof start, file->input.size);
+    if (file_read_at(file->fd, start, length, 0) < 0)
+        return false;
+    uint32_t head = crc32c(0, start, length) | 1, known = 0;
+    if (!atomic_compare_exchange_strong(&file->listed->head, &known, head) && known != head)
+        return false;
+    file->checked_stamp = stamp;
+    return true;
+}
+
 static ssize_t try_file(struct file_input *file, uint8_t *out, size_t length, struct error *err)
 {
     struct input *input = &file->input;
@@ -66,9 +92,9 @@ static ssize_t try_file(struct file_input *file, uint8_t *out, size_t length, st
         file->fd = source_open(input->context.source, file->path, err);
     TRY(file->fd);
     ssize_t got = pread(file->fd, out, length, (off_t)input->offset);
-    if (got > 0)
+    if (got > 0 && is_as_listed(file))
         return got;
-    if (got)
+    if (got < 0)
         error_set(err, errno, "cannot read at byte %" PRIu64 ": %m", input->offset);
     else
         error_set(err, ENODATA,
@@ -113,7 +139,9 @@ int input_open(const struct input_context *context, uint32_t file, struct input 
         return fail_memory(err);
     *input = (struct file_input){ { read_file, close_file, *context, source->files[file].size, 0 },
                                   location,
-                                  -1 };
+                                  -1,
+                                  &source->files[file],
+                                  0 };
     *out = &input->input;
     return 0;
 }

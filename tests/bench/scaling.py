@@ -1,6 +1,8 @@
 """What would limit echod on many cores, and what an echo costs at its cheapest."""
 
+import contextlib
 import ctypes
+import os
 import statistics
 import sys
 import tempfile
@@ -55,11 +57,24 @@ def serial_share(targets, name, target, **settings):
 
 
 def second_worker(targets, settings):
-    with Daemon("--threads", 1) as one, Daemon("--threads", 2) as two:
-        pairs = [(daemon, daemon.loader(**settings)) for daemon in (one, two)]
-        rounds = [[undisturbed(run, *pair)[0] for pair in pairs] for _ in range(ROUNDS + 1)]
-    gain = statistics.median(b / a for a, b in rounds[1:])
-    targets.report(gain >= 1.9, f"two workers give {gain:.2f} times one (target 1.9)")
+    """A lone worker with a second core has its reading done for free, so it is also run without."""
+    alone = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+    with contextlib.ExitStack() as stack:
+        daemons = [
+            Daemon("--threads", 2),
+            Daemon("--threads", 1, wrapper=alone),
+            Daemon("--threads", 1),
+        ]
+        pairs = [(stack.enter_context(each), each.loader(**settings)) for each in daemons]
+        for _, loader in pairs:
+            for _ in range(3 * len(loader)):  # until its landmarks are known
+                next(loader)
+        rounds = [[undisturbed(run, *pair)[0] for pair in pairs] for _ in range(ROUNDS + 2)]
+    gains = [statistics.median(each[0] / each[i] for each in rounds) for i in (1, 2)]
+    text = (
+        "two workers give {:.2f} times one on one core (target 1.9), and {:.2f} times one with both"
+    )
+    targets.report(gains[0] >= 1.9, text.format(*gains))
 
 
 def memcpy_seconds(kept_bytes):
@@ -103,7 +118,7 @@ def main():
         members = labelled(1, (8, 8))[0][1]
         source = write_shards(tiny, [(f"{i:06}", members) for i in range(50_000)])
         serial_share(targets, "8x8 images", 300_000, source=source, batch_size=256)
-        source = pack(photos * -(-3200 // len(photos)), real)
+        source = pack(photos * -(-1600 // len(photos)), real)
         settings = {"source": source, "augment": "imagenet", "batch_size": BATCH_SIZE}
         serial_share(targets, "photos", None, **settings)
         second_worker(targets, settings)

@@ -14,11 +14,15 @@ for _ in range(8):
     _CRC_TABLE = [crc >> 1 ^ (0x82F63B78 * (crc & 1)) for crc in _CRC_TABLE]
 
 
-def _checksum(data):
+def crc32c(data):
     crc = 0xFFFFFFFF
     for byte in data:
         crc = crc >> 8 ^ _CRC_TABLE[(crc ^ byte) & 255]
-    crc ^= 0xFFFFFFFF
+    return crc ^ 0xFFFFFFFF
+
+
+def _checksum(data):
+    crc = crc32c(data)
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
@@ -51,9 +55,12 @@ def example(features, packed=True):
     return _part(1, b"".join(_part(1, entry) for entry in entries))
 
 
+def tfrecord_header(length):
+    return struct.pack("<Q", length) + _checksum(struct.pack("<Q", length))
+
+
 def tfrecords(records):
-    lengths = [struct.pack("<Q", len(record)) for record in records]
-    return b"".join(n + _checksum(n) + r + _checksum(r) for n, r in zip(lengths, records))
+    return b"".join(tfrecord_header(len(r)) + r + _checksum(r) for r in records)
 
 
 def npy(array):

@@ -46,13 +46,13 @@ def tool(name):
 
 
 class Daemon:
-    def __init__(self, *flags, env=None, wrapper=(), folder=None, pass_fds=()):
+    def __init__(self, *flags, env=None, wrapper=(), folder=None, pass_fds=(), program="echod"):
         self._scratch = tempfile.TemporaryDirectory(prefix="echod-")
         self.folder = Path(folder or self._scratch.name)
         self._log = Path(self._scratch.name, "log")
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                [*wrapper, BUILD / "echod", "--runtime-dir", self.folder, *map(str, flags)],
+                [*wrapper, BUILD / program, "--runtime-dir", self.folder, *map(str, flags)],
                 stderr=log,
                 pass_fds=pass_fds,
                 env={**os.environ, "XDG_STATE_HOME": self._scratch.name, **(env or {})},
@@ -102,6 +102,11 @@ class Daemon:
 
     def proc(self, name):
         return Path(f"/proc/{self.process.pid}", name)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        self._scratch.cleanup()
 
     def stop(self):
         """Sanitizers report at exit, so a clean one is part of every test."""

@@ -135,7 +135,7 @@ def test_a_damaged_state_is_refused_and_changes_nothing(daemon, train, change, m
 
 
 def test_a_version_1_state_gives_the_batches_that_it_always_did(daemon, tmp_path):
-    saved = json.loads(Path(__file__).with_name("state-v1.json").read_text())
+    saved = json.loads((Path(__file__).parent / "../released/0.1.0/resized-state.json").read_text())
     source = write_shards(tmp_path, [(f"{i:04}", {"cls": b"%d" % i}) for i in range(500)])
     with daemon.loader(source=source, batch_size=6, seed=3, rank=1, world_size=2) as loader:
         loader.load_state_dict(saved["state"])

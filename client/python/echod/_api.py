@@ -17,13 +17,14 @@ _MAX_SOCKET_PATH = 107
 
 
 class _Connection(http.client.HTTPConnection):
-    def __init__(self, runtime_dir: str) -> None:
+    def __init__(self, runtime_dir: str, seconds: float | None) -> None:
         super().__init__("localhost")
+        self._seconds = seconds
         self._runtime_dir = runtime_dir
 
     def connect(self) -> None:
         self.sock = socket.socket(socket.AF_UNIX)
-        self.sock.settimeout(None)  # indexing a large source takes as long as it takes
+        self.sock.settimeout(self._seconds)
         path = os.path.join(self._runtime_dir, "api.sock")
         folder = os.open(self._runtime_dir, os.O_PATH | os.O_DIRECTORY)
         try:
@@ -52,8 +53,11 @@ def stream_path(name: str, part: str = "") -> str:
     return f"/v1/streams/{quote(name, safe='')}{part}"
 
 
-def request(runtime_dir: str, method: str, path: str, body: object = None) -> dict[str, Any]:
-    connection = _Connection(runtime_dir)
+def request(
+    runtime_dir: str, method: str, path: str, body: object = None, seconds: float | None = None
+) -> dict[str, Any]:
+    """There is no time limit by default, as indexing a large source takes as long as it takes."""
+    connection = _Connection(runtime_dir, seconds)
     try:
         connection.request(method, path, None if body is None else encode(body))
         response = connection.getresponse()

@@ -7,3 +7,7 @@ class Error(Exception):
 
 class BadSampleWarning(UserWarning):
     """A sample was replaced by another, or dropped from an evaluation."""
+
+
+class StallWarning(UserWarning):
+    """No batch has come for a long time. The loader goes on waiting."""

@@ -15,10 +15,11 @@ from typing import Any
 
 from . import _api, _native, _ranks, _source, daemon
 from .batch import Batch, Lease, Unpacker
-from .errors import BadSampleWarning, Error
+from .errors import BadSampleWarning, Error, StallWarning
 
 # Waits are cut into pieces, so that Ctrl-C works whichever thread the signal reaches.
 _WAIT_MS = 100
+_STALL_SECONDS = 30
 # Beyond this many held slots, batches are copied, so the daemon keeps slots to fill.
 _FREE_SLOTS, _ALWAYS_HELD = 4, 2
 
@@ -146,7 +147,7 @@ class Loader:
         self, cancelled: threading.Event | None = None, timing: tuple[int, int] | None = None
     ) -> tuple[Lease, bool] | None:
         """Returns a batch, and whether slots are so few that it should be copied."""
-        lease = Lease()
+        lease, waited_ms, warn_at_ms = Lease(), 0, _STALL_SECONDS * 1000
         while not (cancelled and cancelled.is_set()):
             with self._lock:
                 handle = self._open_handle()
@@ -162,7 +163,21 @@ class Loader:
                 connected = _native.connected(handle)
             if not connected and self._may_start:
                 self._find_daemon(None)
+            waited_ms += _WAIT_MS * (result == -errno.ETIMEDOUT)
+            if waited_ms >= warn_at_ms:
+                self._warn_of_stall(waited_ms // 1000)
+                warn_at_ms *= 4
         return None
+
+    def _warn_of_stall(self, seconds: int) -> None:
+        try:
+            path = _api.stream_path(self.name, "/stats")
+            stats = _api.request(self._runtime_dir, "GET", path, seconds=2)
+            cause = "; ".join(stats["warnings"]) or stats["advice"]
+        except Error as error:
+            cause = str(error)
+        message = f'no batch from the stream "{self.name}" for {seconds} seconds: {cause}'
+        warnings.warn(message, StallWarning, stacklevel=4)
 
     @staticmethod
     def _warn_of(batch: Batch) -> None:

@@ -64,12 +64,14 @@ class Loader(loader.Loader):
         name: str | None = None,
         *,
         device: torch.device | str | int | None = None,
-        dtype: torch.dtype = torch.float32,
+        dtype: torch.dtype | str = torch.float32,
         mean: Any = None,
         std: Any = None,
         transform: Callable[[tuple[Any, ...]], Any] | None = None,
         **settings: Any,
     ) -> None:
+        if isinstance(dtype, str):  # the stream's setting, for a token file
+            settings["dtype"], dtype = dtype, torch.float32
         place = torch.device("cpu" if device is None else device)
         on_gpu = place.type == "cuda"
         self._converter = (CudaConverter if on_gpu else Converter)(place, dtype, mean, std)

@@ -1,0 +1,145 @@
+"""What is trained, on which data, and to which target. Targets are fixed here, ahead of any run."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import torch
+import torchvision
+from torch.nn.functional import cross_entropy
+
+from harness import echoctl
+from paper import models
+
+
+def once(path, make):
+    """Makes a file or folder unless an earlier run has finished it."""
+    if not path.exists():
+        unfinished = path.with_name(path.name + ".part")
+        shutil.rmtree(unfinished, ignore_errors=True)
+        make(unfinished)
+        unfinished.rename(path)
+    return path
+
+
+class Task:
+    lower_wins = False
+    watched_part = 1  # one in this many held-out samples is scored on the way to the target
+
+    def optimiser(self, parameters, rate):
+        return torch.optim.SGD(parameters, rate, 0.9, weight_decay=5e-4, nesterov=True)
+
+    def loss(self, model, batch):
+        return cross_entropy(model(batch[0]), batch[1])
+
+    def margin(self, score):
+        return self.target - score if self.lower_wins else score - self.target
+
+
+class Classification(Task):
+    """From class folders `train` and `test` or `val`, or an archive of them."""
+
+    def __init__(self, path, work, size):
+        self.size = size
+        self.target, self.batch_size, self.steps = {
+            "small": (60.0, 64, 1600),
+            "resnet32": (91.0, 128, 32_000),
+            "resnet50": (75.0, 256, 400_000),
+        }[size]
+        self.rates = [0.05, 0.1, 0.2]
+        self.watched_part = 4 if size == "small" else 1
+        if path.is_file():
+            path = once(work / "unpacked", lambda to, at=path: shutil.unpack_archive(at, to))
+        self.shards = once(
+            work / "train", lambda to: echoctl("pack", path / "train", to, "--shards", 32)
+        )
+        held_out = next(each for each in (path / "test", path / "val") if each.exists())
+        held_out = once(work / "test", lambda to: echoctl("pack", held_out, to, "--shards", 1))
+        self.sources = {"train": f"{self.shards}/*.tar", "eval": f"{held_out}/*.tar"}
+        augment = "imagenet" if size == "resnet50" else "cifar"
+        self.settings = {"augment": augment, "mean": [0.48] * 3, "std": [0.25] * 3}
+
+    def model(self):
+        if self.size == "resnet50":
+            return torchvision.models.resnet50()
+        return models.cifar_resnet(8, 2) if self.size == "small" else models.cifar_resnet(32, 1)
+
+    def score(self, model, batches):
+        """Accuracy in percent."""
+        right = torch.cat([model(images).argmax(1) == labels for images, labels in batches])
+        return 100 * right.float().mean().item()
+
+
+class Language(Task):
+    """From a text file, as bytes. Its last 2% is held out."""
+
+    lower_wins = True
+    LENGTH = 64
+
+    def __init__(self, path, work):
+        self.target, self.batch_size, self.steps = 2.0, 32, 800
+        self.rates = [0.003, 0.01, 0.03]
+        text = np.fromfile(path, np.uint8).astype(np.uint16)
+        parts = dict(zip(("train", "eval"), np.split(text, [len(text) // 50 * 49])))
+        self.sources = {key: str(once(work / f"{key}.bin", parts[key].tofile)) for key in parts}
+        self.settings = {"sequence_length": self.LENGTH, "dtype": "uint16"}
+
+    def model(self):
+        return models.Transformer(self.LENGTH, 64, 2)
+
+    def optimiser(self, parameters, rate):
+        return torch.optim.AdamW(parameters, rate, (0.9, 0.99))
+
+    def score(self, model, batches):
+        """Cross entropy in nats a byte."""
+        losses = [
+            cross_entropy(model(given), wanted, reduction="none") for given, wanted in batches
+        ]
+        return torch.cat(losses).mean().item()
+
+
+class Detection(Task):
+    """From a COCO folder. The small detector is scored on its training images, which are too few
+    for it to learn anything general."""
+
+    def __init__(self, path, small):
+        self.small = small
+        self.target, self.batch_size, self.steps = (100, 8, 800) if small else (100, 32, 120_000)
+        self.rates = [0.01 if small else 0.002]
+        files = {key: path / f"annotations/instances_{key}2017.json" for key in ("train", "val")}
+        self.sources = {"train": files["train"], "eval": files["train" if small else "val"]}
+        self.classes = 1 + max(c["id"] for c in json.loads(files["val"].read_text())["categories"])
+        self.settings = {"augment": "ssd"}
+
+    def model(self):
+        if self.small:
+            return models.small_ssd(self.classes)
+        return torchvision.models.detection.ssd300_vgg16(
+            num_classes=self.classes, weights_backbone=None
+        )
+
+    def loss(self, model, batch):
+        targets = [{"boxes": boxes, "labels": labels} for boxes, labels in zip(*batch[1:])]
+        return sum(model(list(batch[0]), targets).values())
+
+    def score(self, model, batches):
+        """The percentage of boxes that a detection of their class overlaps by half."""
+        found = []
+        for images, *truth in batches:
+            for said, boxes, labels in zip(model(list(images)), *truth):
+                overlaps = torchvision.ops.box_iou(boxes, said["boxes"]) >= 0.5
+                found.append((overlaps & (labels[:, None] == said["labels"])).any(1))
+        return 100 * torch.cat(found).float().mean().item()
+
+
+def make_task(name, options):
+    work = Path(options.work, name)
+    work.mkdir(parents=True, exist_ok=True)
+    if name == "text":
+        return Language(options.text, work)
+    if name == "coco":
+        return Detection(options.coco, not options.paper_sizes)
+    if name == "imagenet":
+        return Classification(options.imagenet, work, "resnet50")
+    return Classification(options.cifar, work, "resnet32" if options.paper_sizes else "small")

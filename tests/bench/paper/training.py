@@ -1,0 +1,155 @@
+"""One training run, fed by a daemon of its own."""
+
+import contextlib
+import copy
+import statistics
+import time
+from dataclasses import asdict, dataclass
+
+import torch
+from torch.optim import swa_utils
+
+import echod.torch
+from harness import Daemon
+from paper.slow_server import slow_server
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+CHECKS = 32  # in a task's usual number of steps
+PATIENCE = 3  # times that number, before a run gives up on the target
+SHUFFLE_BUFFER = 512  # for shards that were shuffled when they were packed
+
+
+@dataclass(frozen=True)
+class Run:
+    task: str
+    rate: float
+    length: int  # steps until the learning rate has fallen
+    batch_size: int
+    factor: object = 1
+    at: str = "after_decode"
+    schedule: str = "spaced"
+    buffer: int = None
+    seed: int = 0
+    ratio: int = None  # R, for a run that reads from a slow server
+    whole: bool = False  # runs its length with the rate falling to 0, and has no target
+
+    @property
+    def name(self):
+        return "-".join(map(str, asdict(self).values()))
+
+    @property
+    def echo(self):
+        echo = {key: getattr(self, key) for key in ("factor", "at", "schedule", "buffer")}
+        return {**echo, "max_factor": 8}
+
+
+def open_loader(daemon, task, mode, **settings):
+    settings = {"source": task.sources[mode], "mode": mode, **task.settings, **settings}
+    return echod.torch.Loader(runtime_dir=daemon.folder, device=DEVICE, **settings)
+
+
+class Trainer:
+    """What is scored is a running average of the weights, whose score is steady enough to say when
+    it crossed a target."""
+
+    def __init__(self, task, run):
+        torch.manual_seed(run.seed)
+        self.task, self.run, self.steps, self.fresh = task, run, 0, 0
+        self.model = task.model().to(DEVICE, memory_format=torch.channels_last)
+        self.optimiser = task.optimiser(self.model.parameters(), run.rate)
+        self.interval = max(task.steps * task.batch_size // run.batch_size // CHECKS, 1)
+        update = swa_utils.get_ema_multi_avg_fn(1 - 1 / min(self.interval, 1000))
+        self.average = swa_utils.AveragedModel(self.model, multi_avg_fn=update, use_buffers=True)
+
+    def learning_rate(self):
+        rising, falling = (self.steps + 1) / self.interval, 1 - self.steps / self.run.length
+        return self.run.rate * min(rising, max(falling, 0 if self.run.whole else 0.1))
+
+    def step(self, batch):
+        self.optimiser.param_groups[0]["lr"] = self.learning_rate()
+        self.optimiser.zero_grad()
+        self.task.loss(self.model, batch).backward()
+        self.optimiser.step()
+        self.average.update_parameters(self.model)
+        self.steps += 1
+
+    def train(self, loader, steps):
+        for _ in range(steps):
+            self.step(next(loader))
+            self.fresh += int((loader.latest.uses == 0).sum())
+
+
+@torch.no_grad()
+def score(task, model, held_out):
+    return round(task.score(model.eval(), held_out), 4)
+
+
+def crossing(task, curve):
+    """Where the score first reached the target, between two checks; or None."""
+    for before, after in zip([curve[0], *curve], curve):
+        if task.margin(after["score"]) >= 0:
+            gain = after["score"] - before["score"]
+            part = (task.target - before["score"]) / gain if gain else 1
+            keys = ("steps", "fresh", "seconds")
+            return {key: round(before[key] + part * (after[key] - before[key]), 1) for key in keys}
+    return None
+
+
+def train_to_target(trainer, loader, held_out, start, unscored_steps):
+    """The clock stops for scoring. Since the source doesn't stop then, a timed run first takes
+    `unscored_steps` in one go, and has its checkpoints scored afterwards."""
+    curve, waiting, task = [], [], trainer.task
+    while trainer.steps < PATIENCE * CHECKS * trainer.interval:
+        trainer.train(loader, trainer.interval)
+        now = time.perf_counter()
+        point = {"steps": trainer.steps, "fresh": trainer.fresh, "seconds": round(now - start, 2)}
+        waiting.append((point, copy.deepcopy(trainer.average.module)))
+        if trainer.steps < unscored_steps:
+            continue
+        curve += [{**point, "score": score(task, model, held_out)} for point, model in waiting]
+        if crossing(task, curve):
+            break
+        waiting, start = [], start + time.perf_counter() - now
+    return {"reached": crossing(task, curve), "last": curve[-1]}
+
+
+def step_seconds(daemon, task, run):
+    """With data that is always ready."""
+    trainer, times = Trainer(task, run), []
+    with open_loader(daemon, task, "train", batch_size=run.batch_size) as loader:
+        for _ in range(60):
+            start = time.perf_counter()
+            trainer.train(loader, 1)
+            times.append(time.perf_counter() - start)
+        return statistics.median(times), loader.samples
+
+
+def slow_source(stack, task, run, calibration):
+    seconds, samples = calibration
+    shards = sorted(task.shards.glob("*.tar"))
+    batch_bytes = sum(path.stat().st_size for path in shards) / samples * run.batch_size
+    url = stack.enter_context(slow_server(task.shards, batch_bytes / (run.ratio * seconds)))
+    source = [f"{url}/{path.name}" for path in shards]
+    return {
+        "source": source,
+        "shuffle_buffer": SHUFFLE_BUFFER,
+        "epoch_steps": samples // run.batch_size,
+    }
+
+
+def carry_out(task, run, unscored_steps=0, calibration=None):
+    torch.set_num_threads(1)
+    trainer = Trainer(task, run)
+    with Daemon() as daemon, contextlib.ExitStack() as stack:
+        part = 1 if run.whole else task.watched_part
+        held_out = open_loader(daemon, task, "eval", batch_size=128, rank=0, world_size=part)
+        remote = slow_source(stack, task, run, calibration) if run.ratio else {}
+        settings = {"batch_size": run.batch_size, "seed": run.seed, "echo": run.echo, **remote}
+        start = time.perf_counter()
+        with held_out, open_loader(daemon, task, "train", **settings) as loader:
+            if not run.whole:
+                result = train_to_target(trainer, loader, held_out, start, unscored_steps)
+                return {**result, "factors": [each["factor"] for each in loader.retunes()]}
+            trainer.train(loader, run.length)
+            last = {"steps": trainer.steps, "fresh": trainer.fresh}
+            return {"last": {**last, "score": score(task, trainer.model, held_out)}}

@@ -1,0 +1,61 @@
+/* Our decoder against libjpeg-turbo: the same verdict, and the same pixels in each crop. */
+#include <string.h>
+
+#include "base/crc32c.h"
+#include "base/random.h"
+#include "io/codec/image.h"
+#include "tests/fuzz/targets.h"
+
+enum { MOST_PIXELS = 1 << 16, CROPS = 3 };
+
+static int decode(struct image_decoder *decoder, const uint8_t *data, size_t size,
+                  struct region wanted, struct landmarks_use *marks, struct pixels *out)
+{
+    struct image_info info;
+    struct error err;
+    REQUIRE(image_open(decoder, data, size, false, &info, &err) == 0);
+    struct region region = image_decodable(&info, wanted);
+    *out = pixels_packed(malloc(region_bytes(region, 3)), region, 3);
+    return image_decode(decoder, out, marks, &err);
+}
+
+static struct region random_region(struct random *random, const struct image_info *info)
+{
+    int32_t x = (int32_t)random_below(random, (uint64_t)info->width),
+            y = (int32_t)random_below(random, (uint64_t)info->height);
+    return (struct region){ x, y, 1 + (int32_t)random_below(random, (uint64_t)(info->width - x)),
+                            1 + (int32_t)random_below(random, (uint64_t)(info->height - y)) };
+}
+
+void fuzz_jpeg(const uint8_t *data, size_t size)
+{
+    static struct image_decoder *reference, *ours;
+    static struct landmarks_use marks;
+    if (!ours) {
+        reference = image_decoder_new(ISA_SCALAR);
+        ours = image_decoder_new(cpu_detect());
+        marks.atlas = atlas_new(1);
+        marks.atlas->limit_bytes = MIB;
+    }
+    struct image_info info;
+    struct error err;
+    struct pixels whole, part;
+    if (image_open(ours, data, size, true, &info, &err) < 0 ||
+        image_open(ours, data, size, false, &info, &err) < 0 || info.whole ||
+        (int64_t)info.width * info.height > MOST_PIXELS)
+        return;
+    struct random random = { crc32c(0, data, size) };
+    int verdict = decode(reference, data, size, (struct region){ 0, 0, info.width, info.height },
+                         NULL, &whole);
+    atlas_clear(marks.atlas);
+    for (unsigned crop = 0; crop < CROPS; crop++) {
+        struct region wanted = random_region(&random, &info);
+        REQUIRE(decode(ours, data, size, wanted, &marks, &part) == verdict);
+        struct pixels a = pixels_view(&whole, wanted), b = pixels_view(&part, wanted);
+        for (size_t y = 0; !verdict && y < (size_t)wanted.height; y++)
+            REQUIRE(
+                !memcmp(a.data + y * a.stride, b.data + y * b.stride, (size_t)wanted.width * 3));
+        free(part.data);
+    }
+    free(whole.data);
+}

@@ -1,0 +1,199 @@
+"""Runs each fuzz target for some seconds, from seeds that it makes and from earlier findings.
+
+Corpora stay in the build folder. Put the input of a mended finding into findings/TARGET.
+"""
+
+import argparse
+import gzip
+import json
+import os
+import re
+import shutil
+import struct
+import subprocess
+import sys
+import tarfile
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from formats import example, npy, tfrecords, write_coco
+from harness import Daemon, encode, picture, take, write_shard
+
+FINDINGS = Path(__file__).with_name("findings")
+IMAGE = encode(picture(0, (8, 8)), optimize=True)
+OPERATIONS = [
+    {
+        "op": "random_resized_crop",
+        "size": 16,
+        "scale": [0.1, 1],
+        "ratio": [0.5, 2],
+        "interpolation": "bicubic",
+    },
+    {"op": "resize", "size": 12, "max_size": 20},
+    {
+        "op": "random_crop",
+        "size": [8, 9],
+        "padding": [1, 2],
+        "pad_if_needed": True,
+        "padding_mode": "reflect",
+    },
+    {"op": "center_crop", "size": 30},
+    {"op": "color_jitter", "brightness": 0.4, "contrast": [0, 2], "saturation": 1, "hue": 0.1},
+    {"op": "gaussian_blur", "kernel_size": 5, "sigma": [0.1, 2]},
+    {"op": "rand_augment", "num_ops": 3, "magnitude": 9, "fill": [1, 2, 3]},
+    {"op": "random_erasing", "p": 1, "value": "random"},
+    {"op": "solarize", "threshold": 9},
+]
+
+
+def tar_seeds(folder):
+    members = [
+        {"jpg": IMAGE, "cls": b"1", "npy": npy(np.ones((2, 3)))},
+        {"jpg": IMAGE, "txt": b"0 .5 .5 .1 .1", "json": b'{"a": [[1, 2]], "b": 3}'},
+        {"npy.gz": gzip.compress(npy(np.arange(3))), "cls": b" 2\n"},
+    ]
+    for kind, key, each in zip(
+        (tarfile.USTAR_FORMAT, tarfile.PAX_FORMAT, tarfile.GNU_FORMAT), (1, 1, 120), members
+    ):
+        tar = Path(
+            write_shard(folder / "seed.tar", [("a" * key, each), ("b", each)], kind)
+        ).read_bytes()
+        yield from (tar.rstrip(b"\0") + bytes(1024), gzip.compress(tar))
+
+
+def examples():
+    sides = {f"image/object/bbox/{side}": [0.25, 0.5] for side in ("xmin", "ymin", "xmax", "ymax")}
+    yield example({"image": IMAGE, "label": [3]})
+    yield example({"image/encoded": IMAGE, **sides, "image/object/class/label": [1, 2]}, False)
+    yield example({"npy": [1.5, 2], "cls": [-1], "text": [b"a", b"b"]})
+
+
+def trainer_seeds(folder):
+    """Returns those of the state and of the index, which only a daemon can make."""
+    labels = write_shard(folder / "labels.tar", [(f"{i}", {"cls": b"%d" % i}) for i in range(40)])
+    scattered = [(f"{i}", {kind: b"1"}) for kind in ("cls", "npy") for i in range(3)]
+    write_shard(folder / "indexed.tar", [*scattered, ("z", {"cls": b"1", "npy": npy(np.ones(1))})])
+    states = []
+    with Daemon("--state-dir", folder / "state") as daemon:
+        daemon.put(
+            "i", source=str(folder / "indexed.tar"), mode="eval", fields={"b": {"as": "int"}}
+        )
+        indexes = [path.read_bytes() for path in (folder / "state/indexes").iterdir()]
+        for world_size in (1, 2):
+            with daemon.loader(
+                "s", source=labels, batch_size=4, echo=2.5, rank=0, world_size=world_size
+            ) as loader:
+                loader.retune(3, at="after_batch", buffer=9, schedule="shuffle", step=7)
+                loader.retune("auto", step=20)
+                take(loader, 9)
+                states.append(json.dumps(loader.state_dict()).encode())
+    return states, indexes
+
+
+def protocol_seed(flags):
+    attach = struct.pack("5I2s", 1, 1, flags, 0, 1, b"s")
+    later = [struct.pack("2I3Q", kind, 0, 5, 10**6, 10**6) for kind in (2, 3, 4, 5, 2, 6)]
+    return b"".join(
+        bytes([len(each)]) + each for each in [attach, b"", *later[:4], b"", *later[4:]]
+    )
+
+
+def make_seeds(folder):
+    states, indexes = trainer_seeds(folder)
+    tokens = np.arange(64, dtype="u2").tobytes()
+    (folder / "megatron.bin").write_bytes(tokens)
+    records = tfrecords(list(examples()))
+    fields = {
+        "x": {"from": "a;json.b", "as": "boxes", "layout": "xywh"},
+        "y": {"as": "image", "augment": ["flip"]},
+    }
+    settings = [{"source": "a", "augment": [each, "flip"]} for each in OPERATIONS]
+    settings.append(
+        {
+            "source": ["a{1..2}", "b"],
+            "fields": fields,
+            "echo": {"factor": "auto"},
+            "read_limit": "1.5M",
+        }
+    )
+    settings.append(
+        {
+            "source": "http://u:p@127.0.0.1/a?b=c",
+            "headers": {"A": "b"},
+            "classes": ["a"],
+            "augment": "ssd",
+        }
+    )
+    codings = [
+        {"subsampling": i % 3, "optimize": i > 2, "restart_marker_blocks": i % 2 * 3}
+        for i in range(6)
+    ]
+    return {
+        "tar": list(tar_seeds(folder)),
+        "tfrecord": [records, gzip.compress(records)],
+        "example": list(examples()),
+        "tokens": [
+            struct.pack("<3i", 20240520, 1, 64).ljust(1024, b"\0") + tokens,
+            b"MMIDIDX\0\0" + struct.pack("<QBQQiqqq", 1, 8, 1, 2, 64, 0, 0, 1),
+            npy(np.arange(64, dtype="u2")),
+        ],
+        "coco": [write_coco(folder, 3)[0].read_bytes()],
+        "index": indexes,
+        "pattern": [b"a-{000..012}.tar", b"{a,b{1..9..2}}/{z..w}{x}"],
+        "settings": [json.dumps(each).encode() for each in settings],
+        "state": states,
+        "protocol": [protocol_seed(0), protocol_seed(1)],
+        "jpeg": [
+            *(encode(picture(i, (40, 33)), **coding) for i, coding in enumerate(codings)),
+            encode(picture(1, (40, 33)).convert("L")),
+            encode(picture(2, (24, 24)), progressive=True),
+            encode(picture(3, (96, 80)), quality=100, subsampling=2),
+        ],
+    }
+
+
+def fuzz(target, seeds, data, seconds):
+    corpus = Path("corpus", target).absolute()
+    corpus.mkdir(parents=True, exist_ok=True)
+    for i, seed in enumerate(seeds):
+        (corpus / f"seed-{i}").write_bytes(seed)
+    command = [Path("tests/fuzz/fuzzer").absolute(), f"-max_total_time={seconds}", "-timeout=25"]
+    command += ["-close_fd_mask=2", f"-artifact_prefix={corpus}-", corpus, *FINDINGS.glob(target)]
+    # In CI, the same inputs each time: a new finding is for the long run to make.
+    command += ["-seed=1"] if seconds < 60 else []
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copytree(data, folder, dirs_exist_ok=True)
+        env = {**os.environ, "ECHOD_FUZZ": target}
+        done = subprocess.run(
+            command, cwd=folder, env=env, capture_output=True, text=True, errors="replace"
+        )
+    summary = re.findall(r"#(\d+)\s+DONE\s+cov: (\d+)", done.stderr)
+    sound = summary and not done.returncode
+    print(
+        f"{target}: "
+        + ("{} inputs, {} edges".format(*summary[0]) if sound else done.stderr[-5000:]),
+        flush=True,
+    )
+    return bool(sound)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("seconds", type=int)
+    parser.add_argument("--only", nargs="+", metavar="TARGET")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as data, ThreadPoolExecutor(options.jobs) as pool:
+        seeds = make_seeds(Path(data))
+        runs = [
+            pool.submit(fuzz, name, seeds[name], data, options.seconds)
+            for name in options.only or seeds
+        ]
+        sys.exit(not all([run.result() for run in runs]))
+
+
+if __name__ == "__main__":
+    main()

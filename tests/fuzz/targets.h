@@ -1,0 +1,23 @@
+/* Each target takes one input, and aborts if something is wrong. */
+#pragma once
+#include <stdio.h>
+
+#include "base/error.h"
+#include "base/stream_config.h"
+
+#define FUZZ_TARGETS(X)                                                                            \
+    X(tar)                                                                                         \
+    X(tfrecord)                                                                                    \
+    X(example) X(tokens) X(coco) X(index) X(pattern) X(settings) X(state) X(protocol) X(jpeg)
+#define DECLARE_TARGET(name) void fuzz_##name(const uint8_t *data, size_t size);
+FUZZ_TARGETS(DECLARE_TARGET)
+
+#define REQUIRE(condition)                                                                         \
+    ((condition) ? (void)0                                                                         \
+                 : (fprintf(stderr, "%s:%d: %s\n", __FILE__, __LINE__, #condition), abort()))
+
+/* Targets run in a folder that run.py has filled. */
+const char *fuzz_path(const char *name);
+void fuzz_write(const char *name, const void *bytes, size_t length);
+/* Returns null for settings that are refused. */
+struct stream_config *fuzz_config(const char *text, size_t length);
