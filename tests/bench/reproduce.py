@@ -136,7 +136,7 @@ def schedules(lab):
 def quality(lab):
     """Runs of equal fresh examples, and at the greatest length a pair of equal steps."""
     base, steps = replace(lab.baseline("cifar"), whole=True), lab.task("cifar").steps * 5 // 2
-    changes = [{"factor": e, "length": steps * e} for e in (1, 2, 4)] + [{"length": steps * 4}]
+    changes = [{"factor": e, "length": steps * e} for e in (1, 4)] + [{"length": steps * 4}]
     return lab.run(vary(base, changes[::-1], [0]))
 
 
