@@ -181,8 +181,11 @@ ECHOD_LIBRARY = $(abs_builddir)/.libs/libechod.so
 IN_TREE = ECHOD_BUILD='$(abs_builddir)' ECHOD_LIBRARY='$(ECHOD_LIBRARY)' PYTHONDONTWRITEBYTECODE=1 \
 	PYTHONPATH='$(abs_srcdir)/client/python:$(abs_srcdir)/tests/e2e' $(PYTHON)
 
+E2E = *
 check-e2e: all $(check_PROGRAMS) $(check_LTLIBRARIES)
-	$(IN_TREE) -m pytest -p no:cacheprovider $(PYTEST_FLAGS) $(srcdir)/tests/e2e
+	set -f; names='$(E2E)'; set -- $$names; set +f; \
+	$(IN_TREE) -m pytest -p no:cacheprovider $(PYTEST_FLAGS) \
+		$$(for name; do echo $(srcdir)/tests/e2e/test_$$name.py; done)
 
 demo: all
 	$(IN_TREE) $(srcdir)/client/examples/demo.py $${DATA:+"$$DATA"}

@@ -114,6 +114,8 @@ int jpeg_decoder_open(struct jpeg_decoder *decoder, const uint8_t *bytes, size_t
     /* Made anew: libjpeg would lend one image's tables to the next, if that lacks its own. */
     jpeg_destroy_decompress(jpeg);
     jpeg_create_decompress(jpeg);
+    /* Under a limit from JPEGMEM, good progressive images would pass for bad ones. */
+    jpeg->mem->max_memory_to_use = 0;
     jpeg->progress = &decoder->progress;
     jpeg_mem_src(jpeg, bytes, length);
     jpeg_read_header(jpeg, TRUE);

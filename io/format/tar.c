@@ -165,10 +165,10 @@ int tar_next(struct window *window, struct tar_member *member, struct error *err
     struct overrides overrides = { 0 };
     window->keep = member->start = member->end;
     for (;;) {
-        const struct header *header;
-        uint64_t size;
+        const struct header *header = NULL;
+        uint64_t size = 0;
         int found = read_header(window, member->end, &header, &size, err);
-        if (found <= 0)
+        if (found <= 0 || !header)
             return found;
 
         char type = header->type;

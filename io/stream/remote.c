@@ -49,8 +49,8 @@ static size_t on_header(char *data, size_t one, size_t length, void *argument)
 {
     (void)one;
     struct remote *remote = argument;
-    char line[sizeof remote->tag];
-    snprintf(line, sizeof line, "%.*s", (int)length, data);
+    char line[sizeof remote->tag] = "";
+    memcpy(line, data, MIN(length, sizeof line - 1)); /* libcurl's has no null byte */
     if (!strncasecmp(line, "etag:", strlen("etag:")))
         snprintf(remote->reply.tag, sizeof remote->reply.tag, "%s", line + strcspn(line, "\""));
     if (!strncasecmp(line, "content-range:", strlen("content-range:")))
@@ -155,6 +155,8 @@ static int begin_attempt(struct remote *remote, struct error *err)
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, remote->headers);
     curl_easy_setopt(easy, CURLOPT_USERAGENT, "echod/" PACKAGE_VERSION);
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+    /* A proxy's answer isn't the server's. */
+    curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, 256L * 1024);
     /* Under HTTP/2 libcurl would buffer tens of megabytes for a reader that pauses. */
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
@@ -311,7 +313,12 @@ static void close_remote(struct input *input)
     free(remote);
 }
 
-static void start_libcurl(void)
+/* Before 7.84, this isn't safe once other threads run. */
+#if LIBCURL_VERSION_NUM < 0x075400
+__attribute__((constructor))
+#endif
+static void
+start_libcurl(void)
 {
     curl_global_init(CURL_GLOBAL_DEFAULT);
 }

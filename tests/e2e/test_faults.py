@@ -109,3 +109,11 @@ def test_a_long_replay_at_another_world_size_holds_nobody_up(train):
             assert len(take(other, 20)) == 20
         assert thread.is_alive()
     thread.join()
+
+
+def test_libjpegs_own_memory_limit_makes_no_sample_bad(tmp_path):
+    image = encode(picture(0, (400, 400)), progressive=True)
+    source = write_shard(tmp_path / "a.tar", [("k", {"jpg": image})])
+    with Daemon(env={"JPEGMEM": "1"}) as daemon:
+        (batch,) = daemon.loader(source=source, mode="eval", on_error="fail")
+    assert batch["image"].shape == (1, 400, 400, 3)
