@@ -3,7 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/shortage.h"
 #include "base/text.h"
 
 static const char *hint_at(const char *text, size_t length, size_t position)
@@ -32,13 +31,7 @@ int json_text_parse(const char *text, size_t length, json_t **out, struct error 
     if (length >= 2 && (!memcmp(text, "\xff\xfe", 2) || !memcmp(text, "\xfe\xff", 2)))
         return fail(err, EINVAL, "the text is UTF-16; save it as UTF-8");
     json_error_t cause;
-    unsigned before = shortage_mark();
     *out = json_loadb(text, length, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &cause);
-    if (shortage_check(before, err) < 0) {
-        json_decref(*out);
-        *out = NULL;
-        return error_result(err);
-    }
     if (*out)
         return 0;
     return fail(err, EINVAL, "not valid JSON at line %d, column %d: %s%s", cause.line, cause.column,

@@ -8,7 +8,6 @@
 #include "api/json_text.h"
 #include "api/metrics.h"
 #include "api/openapi.h"
-#include "base/shortage.h"
 #include "base/text.h"
 
 const struct route routes[] = {
@@ -199,12 +198,9 @@ struct api_response routes_serve(struct api *api, const struct api_request *requ
     char allow[sizeof response.allow] = "";
     struct error err;
     json_auto_t *reply = NULL;
-    unsigned mark = shortage_mark();
     int result = find_route(request, &call, &route, allow, sizeof allow, &err);
     if (result >= 0)
         result = perform(api, request, &call, &reply, &err);
-    if (shortage_check(mark, &err) < 0)
-        result = -ENOMEM;
     stream_config_free(call.config);
     if (result < 0) {
         response = routes_refuse(&err);

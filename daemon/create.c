@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/random.h"
-#include "base/shortage.h"
 #include "daemon/budget.h"
 #include "daemon/report.h"
 #include "daemon/service.h"
@@ -177,10 +176,9 @@ int service_create(struct service *service, struct api_call *call, json_t **repl
     struct creation creation = { .call = call,
                                  .transient = !*call->name,
                                  .making.name = call->name };
-    unsigned mark = shortage_mark();
     json_t *declared = creation.declared = stream_settings_show_fixed(call->config);
     AUTO_FREE char *text = json_dumps(declared, JSON_COMPACT);
-    if (!text || shortage_check(mark, err) < 0) {
+    if (!text) {
         json_decref(declared);
         return fail_memory(err);
     }

@@ -7,7 +7,6 @@
 #include "api/json_text.h"
 #include "base/log.h"
 #include "base/random.h"
-#include "base/shortage.h"
 #include "daemon/budget.h"
 #include "daemon/connection.h"
 #include "daemon/replay.h"
@@ -190,11 +189,8 @@ int job_attach(struct daemon *daemon, struct connection *connection,
                const struct attach_message *message, const char *state, struct replay **replay,
                struct feed **out, struct error *err)
 {
-    unsigned mark = shortage_mark();
     struct request request = { .caller = caller_of_user(connection_user(connection)) };
     int result = read_request(daemon, message, state, &request, err);
-    if (shortage_check(mark, err) < 0)
-        result = -ENOMEM;
     if (result == 0)
         result = take_reads(&request, replay, err);
     if (result == 0)

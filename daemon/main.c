@@ -11,7 +11,6 @@
 #include "api/http.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "base/shortage.h"
 #include "base/text.h"
 #include "daemon/configured.h"
 #include "daemon/connection.h"
@@ -87,6 +86,22 @@ static void stop_loop(struct watch *watch, uint32_t events)
     log_info("stopping");
     systemd_notify("STOPPING=1");
     loop_stop(program.daemon->loop);
+}
+
+/* After a failed allocation, Jansson leaves out a key without a word, and its parser writes past
+ * its buffer. So none may fail. Trainers outlast a restart. */
+static void *allocate_for_json(size_t bytes)
+{
+    for (int64_t end = 0;; usleep(10000)) {
+        void *memory = malloc(bytes);
+        if (memory)
+            return memory;
+        end = end ? end : now_ns() + SECOND;
+        if (now_ns() > end) {
+            log_error("out of memory");
+            _exit(EXIT_FAILURE);
+        }
+    }
 }
 
 static void prepare_process(void)
@@ -234,7 +249,7 @@ int main(int argc, char **argv)
 {
     struct error err;
     log_set_program("echod");
-    json_set_alloc_funcs(shortage_allocate, free);
+    json_set_alloc_funcs(allocate_for_json, free);
     int status = EXIT_USAGE, result = options_parse(argc, argv, &program.options, &err);
     if (result == 0) {
         status = EXIT_FAILURE;

@@ -7,7 +7,6 @@
 #include "api/json_text.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "base/shortage.h"
 #include "base/text.h"
 #include "daemon/stream.h"
 
@@ -76,9 +75,7 @@ static int update(struct saved_streams *saved, struct daemon *daemon, const char
                   struct error *err)
 {
     json_auto_t *entry = NULL;
-    unsigned mark = shortage_mark();
     TRY(take_entry(daemon, name, &entry, err));
-    TRY(shortage_check(mark, err));
     /* As text, since the order of fields matters. */
     AUTO_FREE char *before = json_dumps(json_object_get(saved->entries, name), 0),
                    *after = json_dumps(entry, 0);
@@ -91,7 +88,6 @@ static int update(struct saved_streams *saved, struct daemon *daemon, const char
         return 0;
     json_auto_t *file = json_pack("{si sO}", "version", SAVED_VERSION, "streams", saved->entries);
     AUTO_FREE char *text = json_dumps(file, JSON_INDENT(1) | JSON_REAL_PRECISION(REAL_DIGITS));
-    TRY(shortage_check(mark, err));
     TRY(text ? file_replace(saved->path, &(struct iovec){ text, strlen(text) }, 1, err)
              : fail_memory(err));
     saved->unwritten = false;

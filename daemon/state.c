@@ -8,7 +8,6 @@
 
 #include "api/json_text.h"
 #include "base/random.h"
-#include "base/shortage.h"
 #include "base/text.h"
 #include "daemon/connection.h"
 #include "daemon/stream.h"
@@ -54,7 +53,6 @@ static json_t *fingerprint(const struct stream *stream)
 int state_begin_journal(struct job *job, const struct echo_settings *initial, struct error *err)
 {
     const struct origin *origin = &job->order.origin;
-    unsigned mark = shortage_mark();
     json_decref(job->journal);
     /* The retunes come last, so that more can be appended to the text. */
     job->journal =
@@ -62,7 +60,7 @@ int state_begin_journal(struct job *job, const struct echo_settings *initial, st
                   fingerprint(job->stream), "world_size", job->order.world_size, "origin",
                   (json_int_t)origin->step, (json_int_t)origin->pass, (json_int_t)origin->position,
                   "echo", echo_settings_show(initial), "retunes");
-    return job->journal ? shortage_check(mark, err) : fail_memory(err);
+    return job->journal ? 0 : fail_memory(err);
 }
 
 static bool write_all(int fd, const char *text, size_t length)
@@ -131,12 +129,10 @@ int state_take_shard_counts(const struct saved_state *state, struct job *job, st
 
 int state_open_journal(const struct job *job, struct error *err)
 {
-    unsigned mark = shortage_mark();
     json_auto_t *journal = needs_shard_counts(job)
                                ? json_pack("{so}", "shards", describe_shard_counts(job))
                                : json_object();
     AUTO_FREE char *text = json_object_update(journal, job->journal) < 0 ? NULL : dump(journal, 0);
-    TRY(shortage_check(mark, err));
     return text ? open_text(text + 1, strlen(text) - strlen("{]}"), err) : fail_memory(err);
 }
 
@@ -161,14 +157,12 @@ void state_refresh_journal(struct feed *feed)
 int state_open_definition(const struct job *job, struct error *err)
 {
     const struct stream *stream = job->stream;
-    unsigned mark = shortage_mark();
     json_auto_t *definition = stream_settings(stream);
     if (!stream->transient || stream->config_hash)
         json_object_set_new(definition, "name", json_string(stream->name));
     if (job->user != stream->owner)
         stream_settings_hide_secrets(definition);
     AUTO_FREE char *text = dump(definition, 0);
-    TRY(shortage_check(mark, err));
     return text ? open_text(text, strlen(text), err) : fail_memory(err);
 }
 
@@ -190,14 +184,11 @@ static json_t *describe_retune(const struct job *job, const struct retune *retun
 void state_record_retune(struct job *job, const struct retune *retune)
 {
     json_t *retunes = json_object_get(job->journal, "retunes");
-    struct error err;
-    unsigned mark = shortage_mark();
     json_auto_t *entry = describe_retune(job, retune);
     AUTO_FREE char *text = dump(entry, 0);
     AUTO_FREE char *piece =
         text ? text_format("%s%s", json_array_size(retunes) ? "," : "", text) : NULL;
-    bool recorded =
-        piece && shortage_check(mark, &err) == 0 && json_array_append(retunes, entry) == 0;
+    bool recorded = piece && json_array_append(retunes, entry) == 0;
     if (!recorded) {
         json_decref(job->journal);
         job->journal = NULL;
@@ -233,9 +224,7 @@ static bool agrees(json_t *saved, json_t *present)
 
 static int check_fingerprint(json_t *saved, const struct stream *stream, struct error *err)
 {
-    unsigned mark = shortage_mark();
     json_auto_t *present = fingerprint(stream);
-    TRY(shortage_check(mark, err));
     char differences[700] = "";
     const char *key;
     json_t *value;

@@ -13,6 +13,7 @@
 #include "io/format/tar.h"
 #include "io/format/tokens.h"
 #include "io/index.h"
+#include "io/stream/input.h"
 
 /* Compressed shards are counted by unpacking them, which is cheap only up to here. */
 #define MAX_COUNTED_BYTES (2048 * MIB)
@@ -111,6 +112,7 @@ static int index_sequential(struct source *source, const struct stream_config *c
         bytes += source->files[i].size;
         source->tally->records[i] = -1;
     }
+    input_note_heads(source);
     bool cheap = local && bytes <= MAX_COUNTED_BYTES;
     if (options->always_count || (cheap && !config->epoch_steps))
         TRY(index_shards(source, options, err));

@@ -3,11 +3,12 @@
 #include <jansson.h>
 #include <strings.h>
 
-#include "base/shortage.h"
 #include "base/text.h"
 #include "io/stream/input.h"
 
 #define MAX_UNPACKED_BYTES (256 * MIB)
+/* Parsed, it takes up to 20 times as much. */
+#define MAX_JSON_BYTES (16 * MIB)
 
 static const char json_prefix[] = "json.";
 
@@ -72,13 +73,14 @@ static int load_json(struct sample *sample, struct error *err)
     if (sample->json || found <= 0)
         return found;
     text = value_without_mark(text);
-    unsigned mark = shortage_mark();
+    if (text.length > MAX_JSON_BYTES)
+        return fail(err, EBADMSG, "its json member is larger than the limit of %s",
+                    text_size(MAX_JSON_BYTES).text);
     sample->json = json_loadb((const char *)text.bytes, text.length, JSON_ALLOW_NUL, &cause);
     /* Hashes and ids often overflow 64 bits, and that is no reason to lose the label. */
     if (!sample->json && json_error_code(&cause) == json_error_numeric_overflow)
         sample->json = json_loadb((const char *)text.bytes, text.length,
                                   JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &cause);
-    TRY(shortage_check(mark, err));
     if (!sample->json)
         return fail(err, json_error_code(&cause) == json_error_out_of_memory ? ENOMEM : EBADMSG,
                     "its json member is malformed: line %d: %s", cause.line, cause.text);

@@ -11,6 +11,7 @@
 /* A limited stream that falls behind, or was idle, may catch up by this much. */
 #define BURST_NS (50 * MILLISECOND)
 #define FIRST_RETRY_NS (50 * MILLISECOND)
+#define NOTING_NS SECOND
 enum { MAX_ATTEMPTS = 8, LIMITED_READS_A_SECOND = 200 };
 
 struct file_input {
@@ -125,6 +126,19 @@ static void close_file(struct input *input)
     struct file_input *file = CONTAINER_OF(input, struct file_input, input);
     close_fd(&file->fd);
     free(file);
+}
+
+void input_note_heads(const struct source *source)
+{
+    int64_t end = now_ns() + NOTING_NS;
+    for (size_t i = 0; i < source->paths.count && now_ns() < end; i++) {
+        struct error err;
+        const char *path = source->paths.items[i];
+        AUTO_CLOSE int fd = location_is_local(path) ? source_open(source, path, &err) : -1;
+        if (fd >= 0)
+            is_as_listed(&(struct file_input){
+                .input.size = source->files[i].size, .fd = fd, .listed = &source->files[i] });
+    }
 }
 
 int input_open(const struct input_context *context, uint32_t file, struct input **out,

@@ -85,6 +85,12 @@ def unpacked_bytes(daemon, folder, stack):
     return evaluate(daemon, folder, members, fields=fields), "unpacks to more than the limit of 256"
 
 
+def json_member_bytes(daemon, folder, stack):
+    fields = {"label": {"from": "json.a", "as": "int"}}
+    members = {"json": b'{"a": 1}' + b" " * 2**24}
+    return evaluate(daemon, folder, members, fields=fields), "limit of 16"
+
+
 def pattern_shards(daemon, folder, stack):
     return request(
         daemon, {"source": f"{folder}/{{0..999999999999}}.tar"}
@@ -158,6 +164,7 @@ def trainers(daemon, folder, stack):
 
 CASES = [
     *(jpeg_pixels, png_pixels, progressive_scans, tar_sample_bytes, tfrecord_bytes, file_bytes),
+    json_member_bytes,
     *(unpacked_bytes, pattern_shards, pattern_bytes, pattern_braces, batch_rows, batch_bytes),
     *(request_bytes, request_nesting, state_bytes, streams, trainers),
 ]

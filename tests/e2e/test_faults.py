@@ -19,6 +19,10 @@ def test_a_fault_gives_exact_batches_or_a_clear_error(seed):
     assert fault_run(seed)[0] == FAULTS[seed % len(FAULTS)]  # its oracle asserts the rest
 
 
+def test_a_streamed_shard_that_is_swapped_before_its_first_read():
+    assert fault_run(77) == ("replaced", "error")
+
+
 def test_the_oracle_notices_other_data(monkeypatch):
     """No check can see a token file that is rewritten in place, at its size."""
     monkeypatch.setattr("faults.KINDS", ["tokens"])
