@@ -23,10 +23,11 @@ libcore_a_SOURCES = \
 	base/location.c base/location.h base/log.c base/log.h base/mailbox.c base/mailbox.h \
 	base/map.c base/map.h base/pixels.h base/random.h base/shared_memory.c base/shared_memory.h \
 	base/stream_config.c base/stream_config.h base/text.c base/text.h base/util.h \
-	io/access.c io/access.h io/convert.c io/convert.h io/fields.c io/fields.h io/index.c \
-	io/index.h io/index_file.c io/index_scan.c io/listing.c io/pattern.c io/pattern.h \
-	io/reader.c io/reader.h io/reader_backend.h io/reader_pread.c io/reader_uring.c io/sample.c \
-	io/sample.h io/source.c io/source.h io/value.c io/value.h io/walk.c io/walk.h \
+	io/access.c io/access.h io/convert.c io/convert.h io/fields.c io/fields.h io/identity.c \
+	io/identity.h io/index.c io/index.h io/index_file.c io/index_scan.c io/listing.c \
+	io/pattern.c io/pattern.h io/reader.c io/reader.h io/reader_backend.h io/reader_pread.c \
+	io/reader_uring.c io/sample.c io/sample.h io/source.c io/source.h io/value.c io/value.h \
+	io/walk.c io/walk.h \
 	io/codec/baseline.h io/codec/baseline_kernels.h io/codec/exif.c io/codec/exif.h \
 	io/codec/huffman.c io/codec/huffman.h io/codec/image.c io/codec/image.h io/codec/jpeg.c \
 	io/codec/jpeg.h io/codec/jpeg_write.c io/codec/jpeg_write.h io/codec/landmarks.c \

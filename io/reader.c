@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "io/access.h"
+#include "io/identity.h"
 #include "io/reader_backend.h"
 
 const char *const read_backend_names[] = { "io_uring", "pread" };
@@ -153,6 +154,10 @@ bool request_progressed(struct reader *reader, struct read_request *request, ssi
 {
     if (result == -EINTR)
         return true;
+    /* Token files are often written anew in place, and any bytes pass for tokens. */
+    if (result > 0 && reader->source->format == FORMAT_TOKENS &&
+        !identity_holds(&reader->source->files[request->extent.file], request->fd))
+        result = 0;
     if (result <= 0) {
         if (reader->kept)
             reader->kept[request->extent.file].suspect = true;

@@ -12,8 +12,8 @@
 #include "io/format/coco.h"
 #include "io/format/tar.h"
 #include "io/format/tokens.h"
+#include "io/identity.h"
 #include "io/index.h"
-#include "io/stream/input.h"
 
 /* Compressed shards are counted by unpacking them, which is cheap only up to here. */
 #define MAX_COUNTED_BYTES (2048 * MIB)
@@ -112,7 +112,6 @@ static int index_sequential(struct source *source, const struct stream_config *c
         bytes += source->files[i].size;
         source->tally->records[i] = -1;
     }
-    input_note_heads(source);
     bool cheap = local && bytes <= MAX_COUNTED_BYTES;
     if (options->always_count || (cheap && !config->epoch_steps))
         TRY(index_shards(source, options, err));
@@ -129,6 +128,8 @@ static int index_sequential(struct source *source, const struct stream_config *c
 int source_index(struct source *source, const struct stream_config *config,
                  const struct index_options *options, struct error *err)
 {
+    if (source->sequential || source->format == FORMAT_TOKENS)
+        identity_note(source);
     if (source->sequential)
         return index_sequential(source, config, options, err);
     if (source->format == FORMAT_TOKENS)

@@ -12,7 +12,8 @@ struct source_file {
     uint64_t size;
     uint64_t first_sample; /* in shards and token files, once they are counted */
     int32_t label;         /* of an image in a class folder, else -1 */
-    _Atomic uint32_t head; /* a checksum of its start, once it has been streamed; else 0 */
+    _Atomic uint32_t head; /* a checksum of how it begins, or 0: see identity.h */
+    _Atomic uint64_t checked_stamp;
     uint16_t header_bytes; /* of a token file */
     uint8_t token_type;    /* enum element_type */
 };

@@ -1,17 +1,14 @@
 #include "io/stream/input.h"
 
 #include <inttypes.h>
-#include <sys/stat.h>
 
-#include "base/crc32c.h"
-#include "base/file.h"
 #include "base/location.h"
+#include "io/identity.h"
 
 #define PAUSE_SLICE_NS (20 * MILLISECOND)
 /* A limited stream that falls behind, or was idle, may catch up by this much. */
 #define BURST_NS (50 * MILLISECOND)
 #define FIRST_RETRY_NS (50 * MILLISECOND)
-#define NOTING_NS SECOND
 enum { MAX_ATTEMPTS = 8, LIMITED_READS_A_SECOND = 200 };
 
 struct file_input {
@@ -19,7 +16,6 @@ struct file_input {
     const char *path;
     int fd;
     struct source_file *listed;
-    int64_t checked_stamp;
 };
 
 int input_check_stop(const struct input *input, struct error *err)
@@ -65,27 +61,6 @@ ssize_t input_read(struct input *input, uint8_t *out, size_t length, struct erro
     return got;
 }
 
-/* People touch their data to save it from purges, so a new time stamp only calls for a look. */
-static bool is_as_listed(struct file_input *file)
-{
-    struct stat status;
-    if (fstat(file->fd, &status) < 0 || (uint64_t)status.st_size != file->input.size)
-        return false;
-    int64_t stamp =
-        status.st_mtim.tv_sec * SECOND + status.st_mtim.tv_nsec + (int64_t)status.st_ino;
-    if (stamp == file->checked_stamp)
-        return true;
-    uint8_t start[4 * KIB];
-    size_t length = MIN(sizeof start, file->input.size);
-    if (file_read_at(file->fd, start, length, 0) < 0)
-        return false;
-    uint32_t head = crc32c(0, start, length) | 1, known = 0;
-    if (!atomic_compare_exchange_strong(&file->listed->head, &known, head) && known != head)
-        return false;
-    file->checked_stamp = stamp;
-    return true;
-}
-
 static ssize_t try_file(struct file_input *file, uint8_t *out, size_t length, struct error *err)
 {
     struct input *input = &file->input;
@@ -93,7 +68,7 @@ static ssize_t try_file(struct file_input *file, uint8_t *out, size_t length, st
         file->fd = source_open(input->context.source, file->path, err);
     TRY(file->fd);
     ssize_t got = pread(file->fd, out, length, (off_t)input->offset);
-    if (got > 0 && is_as_listed(file))
+    if (got > 0 && identity_holds(file->listed, file->fd))
         return got;
     if (got < 0)
         error_set(err, errno, "cannot read at byte %" PRIu64 ": %m", input->offset);
@@ -128,19 +103,6 @@ static void close_file(struct input *input)
     free(file);
 }
 
-void input_note_heads(const struct source *source)
-{
-    int64_t end = now_ns() + NOTING_NS;
-    for (size_t i = 0; i < source->paths.count && now_ns() < end; i++) {
-        struct error err;
-        const char *path = source->paths.items[i];
-        AUTO_CLOSE int fd = location_is_local(path) ? source_open(source, path, &err) : -1;
-        if (fd >= 0)
-            is_as_listed(&(struct file_input){
-                .input.size = source->files[i].size, .fd = fd, .listed = &source->files[i] });
-    }
-}
-
 int input_open(const struct input_context *context, uint32_t file, struct input **out,
                struct error *err)
 {
@@ -154,8 +116,7 @@ int input_open(const struct input_context *context, uint32_t file, struct input 
     *input = (struct file_input){ { read_file, close_file, *context, source->files[file].size, 0 },
                                   location,
                                   -1,
-                                  &source->files[file],
-                                  0 };
+                                  &source->files[file] };
     *out = &input->input;
     return 0;
 }

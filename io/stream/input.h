@@ -50,6 +50,3 @@ int inflate_open(struct input **input, const uint8_t *start, size_t length, stru
 /* Unpacks gzip data into memory that the caller frees, also on failure. */
 int inflate_all(const uint8_t *packed, size_t packed_bytes, size_t most_bytes, uint8_t **out,
                 size_t *length, struct error *err);
-/* Notes how local shards begin, so that one that is replaced later is noticed. It gives up after a
- * moment, and the rest are noted when they are first read. */
-void input_note_heads(const struct source *source);

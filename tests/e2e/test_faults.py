@@ -19,17 +19,19 @@ def test_a_fault_gives_exact_batches_or_a_clear_error(seed):
     assert fault_run(seed)[0] == FAULTS[seed % len(FAULTS)]  # its oracle asserts the rest
 
 
-def test_a_streamed_shard_that_is_swapped_before_its_first_read():
-    assert fault_run(77) == ("replaced", "error")
+@pytest.mark.parametrize("seed", [77, 581], ids=["a shard before its first read", "open tokens"])
+def test_a_file_that_is_swapped_for_one_like_it(seed):
+    assert fault_run(seed) == ("replaced", "error")
 
 
 def test_the_oracle_notices_other_data(monkeypatch):
-    """No check can see a token file that is rewritten in place, at its size."""
+    """No check can see a token file that is changed in place, past its beginning."""
     monkeypatch.setattr("faults.KINDS", ["tokens"])
 
     def rewrite(run):
         with run.files[0].open("r+b") as file:
-            file.write(bytes(8000))
+            file.seek(4096)
+            file.write(bytes(3000))
 
     monkeypatch.setattr("faults.Run.fault_short_reads", rewrite)
     with pytest.raises(AssertionError, match="is wrong"):

@@ -75,10 +75,10 @@ class Language(Task):
     """From a text file, as bytes. Its last 2% is held out."""
 
     lower_wins = True
-    LENGTH = 64
+    LENGTH = 32
 
     def __init__(self, path, work):
-        self.target, self.batch_size, self.steps = 2.0, 32, 800
+        self.target, self.batch_size, self.steps = 2.3, 32, 500
         self.rates = [0.003, 0.01, 0.03]
         text = np.fromfile(path, np.uint8).astype(np.uint16)
         parts = dict(zip(("train", "eval"), np.split(text, [len(text) // 50 * 49])))
