@@ -86,8 +86,11 @@ def vary(base, changes, seeds=SEEDS):
 
 def points(lab, task, names):
     """after_read gives the very batches of after_decode, so it needs no runs."""
-    echoing = [{"factor": factor, "at": at} for at in names for factor in (5, 2)]
-    return lab.run(vary(lab.baseline(task), [{}, *echoing]))
+    base, runs = lab.baseline(task), []
+    for change in [{}, *({"factor": factor, "at": at} for at in names for factor in (5, 2))]:
+        headline = task == "cifar" and change.get("at", "after_decode") == "after_decode"
+        runs += vary(base, [change], SEEDS if headline else range(lab.options.seeds))
+    return lab.run(runs)
 
 
 def cifar(lab):
@@ -135,7 +138,7 @@ def schedules(lab):
 
 def quality(lab):
     """Runs of equal fresh examples, and at the greatest length a pair of equal steps."""
-    base, steps = replace(lab.baseline("cifar"), whole=True), lab.task("cifar").steps * 5 // 2
+    base, steps = replace(lab.baseline("cifar"), whole=True), lab.task("cifar").steps * 3 // 2
     changes = [{"factor": e, "length": steps * e} for e in (1, 4)] + [{"length": steps * 4}]
     return lab.run(vary(base, changes[::-1], [0]))
 
@@ -175,6 +178,7 @@ def main():
     parser.add_argument(
         "--paper-sizes", action="store_true", help="ResNet-32 and SSD300, for a GPU"
     )
+    parser.add_argument("--seeds", type=int, default=3, help="for text and the later points")
     parser.add_argument("--only", nargs="+", choices=EXPERIMENTS)
     parser.add_argument(
         "--jobs", type=int, help="runs at once; by default one for each core, or GPU"
