@@ -104,6 +104,11 @@ int index_file_save(const struct source *source, const char *state_dir, struct e
 
 static bool is_consistent(const struct source *source, const uint64_t *firsts)
 {
+    uint64_t largest_file = 0;
+    for (size_t i = 0; i < source->paths.count; i++)
+        largest_file = MAX(largest_file, source->files[i].size);
+    if (source->largest_bytes > largest_file)
+        return false;
     for (size_t i = 0; i < source->paths.count; i++)
         if (firsts[i] > source->samples || (i ? firsts[i] < firsts[i - 1] : firsts[i] > 0))
             return false;
