@@ -10,8 +10,7 @@ import pytest
 
 import echod
 from common import Targets, peak_resident_bytes
-from harness import Daemon
-from limits import CASES
+from limits import CASES, unsaved_daemon
 
 
 def main():
@@ -20,7 +19,7 @@ def main():
     for case in CASES:
         with contextlib.ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            daemon = stack.enter_context(Daemon(wrapper=["prlimit", "--data=1000000000"]))
+            daemon = stack.enter_context(unsaved_daemon(wrapper=["prlimit", "--data=1000000000"]))
             attempt, words = case(daemon, folder, stack)
             start = time.perf_counter()
             with pytest.raises(echod.Error, match=words):

@@ -122,7 +122,7 @@ def wall(lab):
 
 
 def factors(lab):
-    changes = [{"factor": factor} for factor in (1, 2, 5, 8, 16)]
+    changes = [{"factor": factor} for factor in (1, 2, 5, 8, 16, 32, 64)]
     bases = [lab.baseline("cifar", scale) for scale in (1, 4)]
     return lab.run(run for base in bases for run in vary(base, changes, [0]))
 

@@ -1,7 +1,7 @@
 """Input past each stated limit. A case prepares it, and returns what is refused and the words."""
 
-import contextlib
 import io
+import os
 import socket
 import struct
 import tarfile
@@ -9,7 +9,7 @@ import zlib
 
 import echod
 from formats import tfrecord_header
-from harness import encode, labelled, picture, write_shard
+from harness import Daemon, encode, labelled, picture, write_shard
 
 ATTACH, WELCOME = 1, 64
 
@@ -142,13 +142,12 @@ def state_bytes(daemon, folder, stack):
 
 def streams(daemon, folder, stack):
     def make(i):
-        echod._api.request(str(daemon.folder), "POST", "/v1/streams", {**settings, "seed": i})
+        echod._api.request(str(daemon.folder), "PUT", f"/v1/streams/s{i}", settings)
 
     settings = {"source": small_source(folder), "batch_size": 1}
-    with contextlib.suppress(echod.Error):  # as streams without a name expire, it may take more
-        for i in range(10**4):
-            make(i)
-    return lambda: [make(-i) for i in range(1, 1000)], "limit of 1024 streams"
+    for i in range(1024):
+        make(i)
+    return lambda: make(1024), "limit of 1024 streams"
 
 
 def trainers(daemon, folder, stack):
@@ -168,3 +167,8 @@ CASES = [
     *(unpacked_bytes, pattern_shards, pattern_bytes, pattern_braces, batch_rows, batch_bytes),
     *(request_bytes, request_nesting, state_bytes, streams, trainers),
 ]
+
+
+def unsaved_daemon(**options):
+    """With --exit-with it doesn't write all its streams to disk for each new one."""
+    return Daemon("--exit-with", os.getpid(), **options)
