@@ -1,4 +1,4 @@
-"""What is trained, on which data, and to which target. Targets are fixed here, ahead of any run."""
+"""What is trained, on which data, and to which target. Targets precede any run that echoes."""
 
 import json
 import shutil
