@@ -18,11 +18,12 @@ echod_LDADD = $(CORE_LIBS)
 noinst_LIBRARIES = libcore.a
 CORE_LIBS = libcore.a $(DEPS_LIBS) -lm
 libcore_a_SOURCES = \
-	base/array.c base/array.h base/base64.c base/base64.h base/bytes.h base/cpu.c base/cpu.h \
-	base/crc32c.c base/crc32c.h base/error.c base/error.h base/file.c base/file.h base/list.h \
-	base/location.c base/location.h base/log.c base/log.h base/mailbox.c base/mailbox.h \
-	base/map.c base/map.h base/pixels.h base/random.h base/shared_memory.c base/shared_memory.h \
-	base/stream_config.c base/stream_config.h base/text.c base/text.h base/util.h \
+	base/array.c base/array.h base/base64.c base/base64.h base/bytes.h base/copy.c base/copy.h \
+	base/cpu.c base/cpu.h base/crc32c.c base/crc32c.h base/error.c base/error.h base/file.c \
+	base/file.h base/list.h base/location.c base/location.h base/log.c base/log.h base/mailbox.c \
+	base/mailbox.h base/map.c base/map.h base/pixels.h base/random.h base/shared_memory.c \
+	base/shared_memory.h base/stream_config.c base/stream_config.h base/text.c base/text.h \
+	base/util.h \
 	io/access.c io/access.h io/convert.c io/convert.h io/fields.c io/fields.h io/identity.c \
 	io/identity.h io/index.c io/index.h io/index_file.c io/index_scan.c io/listing.c \
 	io/pattern.c io/pattern.h io/reader.c io/reader.h io/reader_backend.h io/reader_pread.c \

@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "base/copy.h"
 #include "daemon/turn.h"
 
 /* Charges the time since the previous charge. */
@@ -294,7 +295,8 @@ static int write_images(struct turn *turn, struct render_row *row, uint64_t want
             place.offset = (size_t)(block->data - block->segment->memory) + view->output_offset;
             place.segment = block->segment->id;
         } else if (block) {
-            memcpy(place_in_slot(turn, row, view), block->data + view->output_offset, view->bytes);
+            copy_out(place_in_slot(turn, row, view), block->data + view->output_offset,
+                     view->bytes);
         }
         if (row->direct)
             turn_set_place(turn, row, view->field, place);

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/copy.h"
 #include "echo/store.h"
 #include "tests/unit/check.h"
 
@@ -81,10 +82,25 @@ static void a_segment_cannot_be_written_through_its_descriptor(struct random *ra
     store_free(store);
 }
 
+static void a_copy_out_is_a_memcpy_at_any_size_and_alignment(struct random *random)
+{
+    size_t bytes = pick(random, 0, 200000), from = pick(random, 0, 64), to = pick(random, 0, 64);
+    size_t room = to + bytes + 64;
+    AUTO_FREE uint8_t *source = allocate(from + bytes, 1);
+    AUTO_FREE uint8_t *got = allocate(room, 1);
+    AUTO_FREE uint8_t *expected = allocate(room, 1);
+    for (size_t i = 0; i < bytes; i++)
+        source[from + i] = (uint8_t)pick(random, 1, 255);
+    copy_out(got + to, source + from, bytes);
+    memcpy(expected + to, source + from, bytes);
+    CHECK(!memcmp(got, expected, room), "%zu bytes from offset %zu to %zu", bytes, from, to);
+}
+
 int main(void)
 {
     RUN(blocks_stay_apart_and_within_the_limit, 20);
     RUN(freed_neighbours_join, 10);
     RUN(a_segment_cannot_be_written_through_its_descriptor, 1);
+    RUN(a_copy_out_is_a_memcpy_at_any_size_and_alignment, 100);
     return 0;
 }
