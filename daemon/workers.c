@@ -1,10 +1,11 @@
 #include "daemon/workers.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 
 /* Tasks are taken and returned in runs of about this long, to spare the lock and the loop. */
 #define RUN_NS (2 * MILLISECOND)
-enum { MAX_RUN_TASKS = 64 };
+enum { MAX_RUN_TASKS = 64, NICENESS = 4 };
 
 struct worker {
     struct workers *workers;
@@ -88,6 +89,9 @@ static void *work(void *argument)
     pthread_setname_np(pthread_self(), "echod-work");
     /* A worker that wakes up shouldn't push a trainer off its core. */
     pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){ 0 });
+    /* At an equal share of one core, a reader can fall behind while other cores wait for it. On
+     * Linux, these calls concern only this thread. */
+    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICENESS);
     pthread_mutex_lock(&workers->lock);
     for (struct lane *lane; (lane = least_served(workers)) || !workers->stopping;) {
         if (lane)

@@ -109,3 +109,17 @@ def test_a_signal_stops_it_cleanly_in_mid_run(daemon, train, how):
             take(loader, 100_000)
     assert daemon.process.wait() == 0
     assert not list(daemon.folder.glob("*.sock"))
+
+
+def test_only_the_workers_are_nicer_than_the_daemon_was_started():
+    def niceness(daemon):
+        return sorted(
+            (os.getpriority(os.PRIO_PROCESS, int(task.name)), (task / "comm").read_text().strip())
+            for task in daemon.proc("task").iterdir()
+        )
+
+    own = os.getpriority(os.PRIO_PROCESS, 0)
+    workers = [(min(own + 4, 19), "echod-work")] * 2
+    with Daemon("--threads", "2") as daemon:
+        wait_until(lambda: [each for each in niceness(daemon) if each in workers] == workers)
+        assert {nice for nice, name in niceness(daemon) if name != "echod-work"} == {own}
