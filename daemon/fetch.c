@@ -56,6 +56,7 @@ static void enqueue(struct item *item, struct list *queue)
     list_remove(&item->request.link);
     list_append(queue, &item->request.link);
     item->state = ITEM_QUEUED;
+    source_expect(item->stream->pipeline->source, item->render.sample);
     stream_wake(item->stream);
 }
 

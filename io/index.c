@@ -117,7 +117,7 @@ static int join_shards(struct source *source, struct shard_index *shards, struct
                         : "no member is named like KEY.EXTENSION, outside hidden folders");
     if (source->sequential)
         return 0;
-    source->entries = reallocarray(NULL, source->samples, sizeof *source->entries);
+    source->entries = source_new_entries(source->samples);
     source->pieces = calloc(pieces + 1, sizeof *source->pieces);
     if (!source->entries || !source->pieces)
         return fail_memory(err);

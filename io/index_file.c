@@ -129,8 +129,7 @@ static bool is_consistent(const struct source *source, const uint64_t *firsts)
 static bool read_parts(struct source *loaded, struct header *header, int fd)
 {
     AUTO_FREE uint64_t *firsts = calloc(header->files, sizeof *firsts);
-    loaded->entries =
-        loaded->sequential ? NULL : reallocarray(NULL, header->samples, sizeof *loaded->entries);
+    loaded->entries = loaded->sequential ? NULL : source_new_entries(header->samples);
     loaded->pieces = calloc(header->pieces + 1, sizeof *loaded->pieces);
     if (!firsts || (!loaded->entries && !loaded->sequential) || !loaded->pieces)
         return false;

@@ -43,6 +43,8 @@ int reader_new(const struct source *source, enum read_backend backend, unsigned 
     reader->source = source;
     reader->finished = finished;
     if (!source_is_loose(source)) {
+        struct rlimit limit;
+        reader->most_kept = getrlimit(RLIMIT_NOFILE, &limit) < 0 ? 0 : limit.rlim_cur / 2;
         reader->kept = calloc(source->paths.count, sizeof *reader->kept);
         if (!reader->kept) {
             free(reader);
@@ -119,12 +121,10 @@ static bool finish(struct read_request *request, int result)
     return false;
 }
 
-static bool try_to_keep(struct kept_file *kept, int fd)
+static bool try_to_keep(const struct reader *reader, struct kept_file *kept, int fd)
 {
-    struct rlimit limit;
     int none = -1;
-    if (kept->fd >= 0 || getrlimit(RLIMIT_NOFILE, &limit) < 0 ||
-        kept_descriptors >= limit.rlim_cur / 2 ||
+    if (kept_descriptors >= reader->most_kept ||
         !atomic_compare_exchange_strong(&kept->fd, &none, fd))
         return false;
     kept_descriptors++;
@@ -145,7 +145,7 @@ bool request_opened(struct reader *reader, struct read_request *request, int res
     /* Not the time stamp: people touch their data to save it from purges. */
     if ((uint64_t)status.st_size != reader->source->files[request->extent.file].size)
         return finish(request, -ENODATA);
-    if (reader->kept && try_to_keep(&reader->kept[request->extent.file], request->fd))
+    if (reader->kept && try_to_keep(reader, &reader->kept[request->extent.file], request->fd))
         request->owns_fd = false;
     return request->extent.length ? true : finish(request, 0);
 }

@@ -11,6 +11,7 @@ struct reader {
         atomic_int fd;
         atomic_bool suspect; /* a read failed, so later ones open the file anew */
     } * kept;                /* one for each shard; null for a folder */
+    size_t most_kept;        /* by all readers together */
 
     void *backend;
     void (*submit)(struct reader *reader, struct list *requests);

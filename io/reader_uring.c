@@ -44,6 +44,7 @@ static void queue_step(struct uring_reader *uring, struct read_request *request,
     if (!request) {
         io_uring_prep_poll_add(sqe, uring->inbox.fd, POLLIN);
     } else if (path) {
+        __builtin_prefetch(path); /* one of thousands, and the kernel is about to copy it */
         io_uring_prep_openat(sqe, AT_FDCWD, path, O_RDONLY | O_CLOEXEC, 0);
     } else {
         uint64_t offset;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <pwd.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "base/location.h"
@@ -17,6 +18,8 @@
 
 /* Compressed shards are counted by unpacking them, which is cheap only up to here. */
 #define MAX_COUNTED_BYTES (2048 * MIB)
+
+#define HUGE_PAGE_BYTES (2 * MIB)
 
 int source_fail_access(const char *path, int code, struct error *err)
 {
@@ -157,11 +160,26 @@ void source_free(struct source *source)
     free(source);
 }
 
+struct index_entry *source_new_entries(uint64_t samples)
+{
+    struct index_entry *entries = reallocarray(NULL, samples, sizeof *entries);
+    /* Lookups are random, so small pages would cost a walk of the page tables for each. */
+    size_t bytes = samples * sizeof *entries, skip = -(uintptr_t)entries % HUGE_PAGE_BYTES;
+    if (entries && bytes >= skip + HUGE_PAGE_BYTES)
+        madvise((uint8_t *)entries + skip, bytes - skip, MADV_HUGEPAGE);
+    return entries;
+}
+
 uint32_t source_file_of(const struct source *source, uint64_t sample)
 {
     if (source_is_loose(source))
         return (uint32_t)sample;
-    size_t low = 0;
+    /* Shards are mostly of one size, and a right guess saves the search's cache misses. */
+    size_t low = sample / divide_up(source->samples, source->paths.count);
+    if (low + 1 < source->paths.count && source->files[low].first_sample <= sample &&
+        sample < source->files[low + 1].first_sample)
+        return (uint32_t)low;
+    low = 0;
     for (size_t count = source->paths.count; count > 1; count -= count / 2)
         low += source->files[low + count / 2].first_sample <= sample ? count / 2 : 0;
     return (uint32_t)low;

@@ -98,6 +98,12 @@ static inline bool source_is_loose(const struct source *source)
 /* These are for sources that aren't sequential. Only token windows depend on the pass. */
 uint32_t source_file_of(const struct source *source, uint64_t sample);
 struct extent source_extent(const struct source *source, uint64_t pass, uint64_t sample);
+/* Call it some time before source_extent, as a large index is far from the CPU's caches. */
+static inline void source_expect(const struct source *source, uint64_t sample)
+{
+    if (source->entries)
+        __builtin_prefetch(&source->entries[sample]);
+}
 /* The run of the file that holds the extent's bytes from `done` on. Returns its length. */
 uint32_t extent_run(const struct extent *extent, uint32_t done, uint64_t *offset);
 
@@ -105,6 +111,7 @@ uint32_t extent_run(const struct extent *extent, uint32_t done, uint64_t *offset
 uint64_t source_known_samples(const struct source *source);
 
 /* For the formats' own use. */
+struct index_entry *source_new_entries(uint64_t samples);
 struct stat;
 int source_add_file(struct source *source, const char *path, const struct stat *status,
                     int32_t label, struct error *err);

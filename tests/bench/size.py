@@ -63,7 +63,7 @@ def main():
             targets.report(
                 peaks[1] <= 10 * peaks[0], "a peak of {:.0f} and {:.0f} MB".format(*peaks)
             )
-            rounds = [[undisturbed(rate, each[1]) for each in (small, large)] for _ in range(7)]
+            rounds = [[undisturbed(rate, each[1]) for each in (small, large)] for _ in range(21)]
         ratio, middle = (
             statistics.median(b / a for a, b in rounds),
             statistics.median(b for _, b in rounds),
