@@ -11,7 +11,7 @@
 #define FACTOR_TOLERANCE 0.10
 /* Echoes with no new crop cost far more accuracy than a somewhat higher factor does. So points past
  * after_decode are considered only once augmentation has this share of the work. */
-#define AUGMENT_SHARE (1.0 / 3)
+#define AUGMENT_SHARE 0.5
 #define SPEED_TOLERANCE 0.02
 /* Where trainers wait at every point, a later one has to gain more to be worth its accuracy. */
 #define STARVED_SPEED_TOLERANCE 0.20

@@ -356,6 +356,20 @@ static void the_point_is_late_only_when_augmentation_is_the_limit(struct random 
     finish(sim);
 }
 
+/* As with photos, whose resize is a large part of the work but not the larger. */
+static void crops_stay_fresh_while_decoding_is_the_larger_cost(struct random *random)
+{
+    struct machine machine = quick_machine(random, 0.020);
+    machine.decode = cpu_cost(&machine, random_between(random, 1.2, 1.6));
+    machine.augment = cpu_cost(&machine, random_between(random, 0.34, 0.38));
+    struct simulation *sim = start(random, machine, POINT_AUTO);
+    run_for(sim, 20);
+    struct stretch run = run_for(sim, 120);
+    CHECK(run.last.point == AFTER_DECODE && run.busy_share >= 0.95, "busy %g at %s", run.busy_share,
+          echo_point_names[run.last.point]);
+    finish(sim);
+}
+
 static void the_predicted_gain_comes_true(struct random *random)
 {
     struct machine machine = quick_machine(random, 0.020);
@@ -388,6 +402,7 @@ int main(void)
     RUN(a_users_factor_ends_auto_until_it_is_asked_for_again, 20);
     RUN(makes_up_for_costs_that_it_cannot_see, 10);
     RUN(the_point_is_late_only_when_augmentation_is_the_limit, 45);
+    RUN(crops_stay_fresh_while_decoding_is_the_larger_cost, 20);
     RUN(the_predicted_gain_comes_true, 20);
     return 0;
 }
