@@ -215,7 +215,7 @@ soak: all
 	$(IN_TREE) $(srcdir)/tests/bench/soak.py $(BENCH_FLAGS)
 
 bench-size: all
-	$(IN_TREE) $(srcdir)/tests/bench/size.py
+	$(IN_TREE) $(srcdir)/tests/bench/size.py $(BENCH_FLAGS)
 
 # In a build of its own, which is made on the way.
 coverage:

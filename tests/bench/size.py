@@ -3,6 +3,7 @@
 The shards are hard links to one file, so the figures leave out the disk.
 """
 
+import argparse
 import contextlib
 import os
 import statistics
@@ -15,12 +16,12 @@ from common import Targets, peak_resident_bytes, undisturbed
 from harness import Daemon, labelled, take, write_shard
 
 SHARD_SAMPLES, TRAINERS = 1300, 64
-WRAPPER = ["prlimit", "--nofile=1024"]
 
 
-def first_batch(stack, folder, shards):
+def first_batch(stack, folder, shards, descriptors):
+    limited = ["prlimit", f"--nofile={descriptors}"]
     start = time.perf_counter()
-    daemon = stack.enter_context(Daemon("--state-dir", folder / f"state-{shards}", wrapper=WRAPPER))
+    daemon = stack.enter_context(Daemon("--state-dir", folder / f"state-{shards}", wrapper=limited))
     loader = daemon.loader(
         "s", source=f"{folder}/{{0..{shards - 1}}}.tar", augment="cifar", batch_size=256
     )
@@ -49,6 +50,9 @@ def distinct_share(daemon):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--descriptors", type=int, default=1024)
+    descriptors = parser.parse_args().descriptors
     targets = Targets()
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         folder = Path(folder)
@@ -56,7 +60,9 @@ def main():
         for i in range(1, 10_000):
             os.link(folder / "0.tar", folder / f"{i}.tar")
         with contextlib.ExitStack() as first:
-            small, large = (first_batch(first, folder, shards) for shards in (1000, 10_000))
+            small, large = (
+                first_batch(first, folder, shards, descriptors) for shards in (1000, 10_000)
+            )
             text = f"the first batch after {small[2]:.2f} and {large[2]:.2f} s"
             targets.report(large[2] <= 11 * small[2], text)  # a tenth is for noise
             peaks = [peak_resident_bytes(each[0]) / 1e6 for each in (small, large)]
@@ -71,7 +77,7 @@ def main():
         targets.report(
             ratio >= 0.9, f"{middle:.0f} samples/s, {ratio:.2f} times the rate at a tenth"
         )
-        daemon, _, seconds = first_batch(stack, folder, 10_000)
+        daemon, _, seconds = first_batch(stack, folder, 10_000, descriptors)
         targets.report(seconds < 2, f"a batch {seconds:.2f} s after a restart (target 2)")
         share, attached = distinct_share(daemon)
         targets.report(
