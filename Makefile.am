@@ -80,6 +80,9 @@ libcore_a_SOURCES += \
 	echo/augment/resize_avx2.c echo/augment/resize_avx512.c io/codec/baseline_avx2.c \
 	io/codec/baseline_kernels_avx2.c
 endif
+if AARCH64
+libcore_a_SOURCES += echo/augment/resize_neon.c
+endif
 
 lib_LTLIBRARIES = libechod.la
 include_HEADERS = client/echod.h
@@ -246,7 +249,8 @@ lint:
 EXTRA_DIST = \
 	.ci .clang-format .clang-tidy LICENSE MANIFEST.in README.md bootstrap client/examples/demo.py \
 	client/libechod.map client/python docs pyproject.toml setup.py tests/bench tests/requirements.txt \
-	tests/check-install tests/fuzz/findings tests/fuzz/run.py tests/released tests/unit/check.h \
+	tests/check-arm tests/check-install tests/fuzz/findings tests/fuzz/run.py tests/released \
+	tests/unit/check.h \
 	client/cuda/kernel.cu client/cuda/libechod-cuda.map client/examples/imagenet.py \
 	$(DASHBOARD) client/examples/Dockerfile client/examples/sidecar.yaml ctl/completion.bash debian \
 	systemd tests/check-packages tests/check-service tests/readme_example.py tests/e2e/schemathesis.toml \

@@ -15,6 +15,7 @@ AC_SYS_LARGEFILE
 
 AS_CASE([$host_os], [linux*], [], [AC_MSG_ERROR([echod needs Linux])])
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
+AM_CONDITIONAL([AARCH64], [test "$host_cpu" = aarch64])
 
 PKG_CHECK_MODULES([DEPS], [liburing >= 2.1 libjpeg >= 2.1 libmicrohttpd >= 0.9.71 jansson >= 2.14
     libcurl >= 7.75 libpng libwebp libwebpdemux libzstd >= 1.4 zlib], [],

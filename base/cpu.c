@@ -2,7 +2,13 @@
 
 #include <strings.h>
 
+#ifdef __aarch64__
+const char *const isa_names[] = { "scalar", "neon" };
+#define CHOICES "scalar or neon"
+#else
 const char *const isa_names[] = { "scalar", "avx2", "avx512" };
+#define CHOICES "scalar, avx2 or avx512"
+#endif
 
 enum isa cpu_detect(void)
 {
@@ -14,6 +20,8 @@ enum isa cpu_detect(void)
         __builtin_cpu_supports("avx512vbmi"))
         return ISA_AVX512;
     return ISA_AVX2;
+#elif defined(__aarch64__)
+    return ISA_NEON;
 #else
     return ISA_SCALAR;
 #endif
@@ -34,5 +42,5 @@ int cpu_choose(enum isa *isa, struct error *err)
         *isa = i;
         return 0;
     }
-    return fail(err, EINVAL, "ECHOD_CPU=%s: want scalar, avx2 or avx512", wanted);
+    return fail(err, EINVAL, "ECHOD_CPU=%s: want " CHOICES, wanted);
 }

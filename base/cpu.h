@@ -2,7 +2,11 @@
 #pragma once
 #include "base/error.h"
 
+#ifdef __aarch64__
+enum isa { ISA_SCALAR, ISA_NEON };
+#else
 enum isa { ISA_SCALAR, ISA_AVX2, ISA_AVX512 };
+#endif
 
 extern const char *const isa_names[];
 

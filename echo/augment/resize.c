@@ -155,6 +155,9 @@ static const struct resize_kernels *kernels_for(enum isa isa)
         return &resize_avx512;
     case ISA_AVX2:
         return &resize_avx2;
+#elif defined(__aarch64__)
+    case ISA_NEON:
+        return &resize_neon;
 #endif
     default:
         return &resize_scalar;

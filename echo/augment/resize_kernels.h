@@ -40,7 +40,7 @@ struct resize_kernels {
                  uint8_t *out, size_t bytes);
 };
 
-extern const struct resize_kernels resize_scalar, resize_avx2, resize_avx512;
+extern const struct resize_kernels resize_scalar, resize_avx2, resize_avx512, resize_neon;
 
 /* Calls `kernel` with constants for the usual cases, so that its loop over pairs unrolls. */
 #define ACROSS_UNROLLED(kernel, lanes, block)                                                      \

@@ -67,7 +67,7 @@ struct jpeg_decoder *jpeg_decoder_new(enum isa isa)
     decoder->errors.error_exit = escape_with_error;
     decoder->errors.emit_message = ignore_warning;
     decoder->progress.progress_monitor = limit_scans;
-    if (HAS_BASELINE && isa >= ISA_AVX2)
+    if (HAS_BASELINE && isa != ISA_SCALAR)
         decoder->baseline = baseline_new();
     return decoder;
 }

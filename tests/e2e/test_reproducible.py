@@ -58,10 +58,10 @@ def test_too_little_memory_changes_nothing(settings, reference, memory):
     assert batches == reference
 
 
-@pytest.mark.parametrize("cpu", ["scalar", "avx2", "avx512"])
+@pytest.mark.parametrize("cpu", ["scalar", "avx2", "avx512", "neon"])
 def test_the_instruction_set_changes_nothing(daemon, settings, reference, cpu):
-    levels = ["scalar", "avx2", "avx512"]
-    if levels.index(cpu) > levels.index(daemon.call("GET", "/v1/status")["cpu"]):
+    best = daemon.call("GET", "/v1/status")["cpu"]
+    if cpu not in ("scalar", best) and (cpu, best) != ("avx2", "avx512"):
         pytest.skip(f"this CPU lacks {cpu}")
     with Daemon(env={"ECHOD_CPU": cpu}) as chosen:
         assert chosen.call("GET", "/v1/status")["cpu"] == cpu
