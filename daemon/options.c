@@ -32,7 +32,7 @@ static const char help[] =
     "  --background       return once listening, and log to the runtime directory\n"
     "  --check            check the config file and find its sources, and exit\n"
     "  --help, --version\n\n"
-    "ECHOD_IO=pread and ECHOD_CPU=scalar|avx2|avx512 override what it detects.\n";
+    "ECHOD_IO=pread and ECHOD_CPU=scalar|avx2|avx512|neon override what it detects.\n";
 
 static int parse_streams(const struct setting *setting, json_t *value, void *out, const char *path,
                          struct error *err)
