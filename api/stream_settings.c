@@ -48,16 +48,6 @@ static json_t *show_strings(const struct setting *setting, const void *in)
     return list;
 }
 
-/* Finds the next "::" that isn't part of an IPv6 address. */
-static const char *part_end(const char *text)
-{
-    const char *address = location_is_url(text) ? strstr(text, "://[") : NULL;
-    const char *from =
-        address && address == strchr(text, ':') ? address + strcspn(address, "]") : text;
-    const char *end = strstr(from, "::");
-    return end ? end : text + strlen(text);
-}
-
 static int check_scheme(const char *location, const char *path, struct error *err)
 {
     static const char *const schemes[] = { "http://", "https://", "s3://" };
@@ -84,7 +74,7 @@ static int add_sources(const char *text, struct strings *sources, const char *pa
 {
     static const char file_scheme[] = "file://";
     for (const char *end; text; text = *end ? end + 2 : NULL) {
-        end = part_end(text);
+        end = location_end(text);
         if (text_begins(text, file_scheme))
             text += strlen(file_scheme);
         if (text >= end)

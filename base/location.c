@@ -4,10 +4,11 @@
 
 #include "base/text.h"
 
+#define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+
 bool location_is_url(const char *location)
 {
-    size_t scheme =
-        strspn(location, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789");
+    size_t scheme = strspn(location, ALPHANUMERIC);
     return scheme && text_begins(location + scheme, "://");
 }
 
@@ -19,6 +20,16 @@ bool location_is_pipe(const char *location)
 bool location_is_local(const char *location)
 {
     return !location_is_url(location) && !location_is_pipe(location);
+}
+
+const char *location_end(const char *list)
+{
+    for (const char *colons; (colons = strstr(list, "::"));) {
+        list = colons + strspn(colons, ALPHANUMERIC ":.%");
+        if (*list != ']')
+            return colons;
+    }
+    return list + strlen(list);
 }
 
 /* Copies the word [at, end), without a URL's secrets. Returns the end of the copy. */

@@ -9,6 +9,9 @@
 bool location_is_url(const char *location);
 bool location_is_pipe(const char *location);
 bool location_is_local(const char *location);
+/* Where the first location of a list ends: at "::", unless that is in an IPv6 address such as
+ * [::1]. Only the text after it decides, so a part, once cut out, is never split again. */
+const char *location_end(const char *list);
 /* Returns a new string that is safe to show, or null when memory runs out. A URL loses its user,
  * password and query. A command keeps its program and the words that are paths or URLs. */
 char *location_redact(const char *location);

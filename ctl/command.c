@@ -26,11 +26,11 @@ int take_all_options(struct invocation *invocation, const struct setting *table,
 
 static int add_source(json_t *sources, const char *folder, const char *word, struct error *err)
 {
-    for (const char *end; word; word = end ? end + 2 : NULL) {
-        bool local = location_is_local(word), relative = local && word[strspn(word, "{")] != '/';
-        end = local ? strstr(word, "::") : NULL;
+    for (const char *end; word; word = *end ? end + 2 : NULL) {
+        bool relative = location_is_local(word) && word[strspn(word, "{")] != '/';
+        end = location_end(word);
         AUTO_FREE char *full = text_format("%s%s%.*s", relative ? folder : "", relative ? "/" : "",
-                                           (int)(end ? (size_t)(end - word) : strlen(word)), word);
+                                           (int)(end - word), word);
         if (!full || json_array_append_new(sources, json_string_nocheck(full)) < 0)
             return fail_memory(err);
     }

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 from torchvision.datasets import ImageFolder
 
-from harness import Daemon, jpeg, labelled, write_shard, write_shards
+from harness import Daemon, echoctl, jpeg, labelled, write_shard, write_shards
 
 SIZE = (12, 10)
 KEY = {"from": "__key__", "as": "text"}
@@ -92,6 +92,18 @@ def test_all_ways_to_name_shards_agree(daemon, tmp_path, monkeypatch):
         "~/*.tar",
     ]:
         check(read_all(daemon, source, fields=KEYED), samples)
+
+
+def test_python_and_echoctl_split_a_list_alike(daemon, tmp_path, monkeypatch):
+    names = ["[a.tar", "u@[::1].tar", "[fe80::1%25eth0].tar", "b.tar"]
+    samples = labelled(len(names), SIZE)
+    for name, sample in zip(names, samples):
+        write_shard(tmp_path / name, [sample])
+    monkeypatch.chdir(tmp_path)
+    for prefix in ("", f"file://{tmp_path}/"):
+        source = "::".join(prefix + name for name in names)
+        check(read_all(daemon, source, fields=KEYED), samples)
+        assert json.loads(echoctl("inspect", source, "--json"))["samples"] == len(names)
 
 
 def test_more_shards_than_descriptors(tmp_path):

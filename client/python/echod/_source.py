@@ -26,7 +26,7 @@ def _resolve_one(part: str) -> str:
 def resolve(source: object) -> object:
     """Makes paths absolute, and fills in `~` and WebDataset's `${X}`."""
     if isinstance(source, (str, bytes, os.PathLike)):
-        parts = re.split(r"::(?![0-9a-fA-F:.]*\])", os.fsdecode(source))  # but not in [::1]
+        parts = re.split(r"::(?![0-9a-zA-Z:.%]*\])", os.fsdecode(source))  # but not in [::1]
         return "::".join(map(_resolve_one, parts))
     if isinstance(source, Iterable) and not isinstance(source, dict):
         return [resolve(part) for part in source]
