@@ -3,8 +3,8 @@
 #pragma once
 #include <sys/types.h>
 
-#include "api/echo_settings.h"
-#include "api/stream_settings.h"
+#include "config/echo_settings.h"
+#include "config/stream_settings.h"
 
 enum api_action {
     API_HEALTH,

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "api/doorman.h"
+#include "api/admission.h"
 #include "base/text.h"
 
 /* libmicrohttpd has no limit of its own on bodies. This one holds a list of 100,000 shards. */
@@ -15,7 +15,7 @@ struct http_server {
     struct MHD_Daemon *daemon;
     struct api *api;
     bool over_tcp;
-    struct doorman doorman;
+    struct admission admission;
 };
 
 struct upload {
@@ -51,7 +51,7 @@ static void note_connection(void *context, struct MHD_Connection *connection, vo
     struct visit *visit = *state;
     if (what == MHD_CONNECTION_NOTIFY_CLOSED) {
         if (visit)
-            doorman_part(&server->doorman, visit);
+            admission_leave(&server->admission, visit);
         free(visit);
         return;
     }
@@ -65,7 +65,7 @@ static void note_connection(void *context, struct MHD_Connection *connection, vo
         return;
     }
     *visit = (struct visit){ .fd = fd, .user = peer.uid };
-    doorman_admit(&server->doorman, visit);
+    admission_enter(&server->admission, visit);
 }
 
 static enum MHD_Result respond(struct MHD_Connection *connection, struct api_response reply)
@@ -136,11 +136,11 @@ static enum MHD_Result handle(void *context, struct MHD_Connection *connection, 
     else
         error_set(&err, upload->failure, "cannot take this request body (%m); the limit is %s",
                   text_size(MAX_BODY_BYTES).text);
-    doorman_await(&server->doorman, visit_of(connection), false);
+    admission_await(&server->admission, visit_of(connection), false);
     struct api_response reply = upload->failure && upload->failure != ENODATA
                                     ? routes_refuse(&err)
                                     : routes_serve(server->api, &request);
-    doorman_await(&server->doorman, visit_of(connection), true);
+    admission_await(&server->admission, visit_of(connection), true);
     return respond(connection, reply);
 }
 
@@ -170,7 +170,7 @@ static int start(struct http_server *server, int listen_fd, const struct http_tl
         { MHD_OPTION_HTTPS_MEM_KEY, 0, tls ? (void *)tls->key : NULL },
         { MHD_OPTION_END, 0, NULL },
     };
-    TRY(doorman_start(&server->doorman, err));
+    TRY(admission_start(&server->admission, err));
     /* clang-format off */
     server->daemon = MHD_start_daemon(
         MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC | (tls ? MHD_USE_TLS : 0),
@@ -186,7 +186,7 @@ static int start(struct http_server *server, int listen_fd, const struct http_tl
     /* clang-format on */
     if (server->daemon)
         return 0;
-    doorman_stop(&server->doorman);
+    admission_stop(&server->admission);
     return fail(err, EIO, "cannot start the HTTP server%s",
                 tls ? "; check that tls_certificate and tls_key are PEM files that belong together"
                     : "");
@@ -218,6 +218,6 @@ void http_stop(struct http_server *server)
     int listen_fd = MHD_quiesce_daemon(server->daemon);
     MHD_stop_daemon(server->daemon);
     close_fd(&listen_fd);
-    doorman_stop(&server->doorman);
+    admission_stop(&server->admission);
     free(server);
 }

@@ -4,10 +4,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "api/augment_settings.h"
 #include "api/figures.h"
 #include "api/routes.h"
 #include "base/text.h"
+#include "config/augment_settings.h"
 
 static json_t *reference(const char *name)
 {

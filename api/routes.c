@@ -5,10 +5,10 @@
 #include <string.h>
 
 #include "api/assets.h"
-#include "api/json_text.h"
 #include "api/metrics.h"
 #include "api/openapi.h"
 #include "base/text.h"
+#include "config/json_text.h"
 
 const struct route routes[] = {
     { "GET", "/", API_ASSET, NULL, "text/html; charset=utf-8", "The dashboard" },

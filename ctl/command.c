@@ -2,10 +2,10 @@
 
 #include <string.h>
 
-#include "api/json_text.h"
-#include "api/stream_settings.h"
 #include "base/location.h"
 #include "base/text.h"
+#include "config/json_text.h"
+#include "config/stream_settings.h"
 
 int take_options(struct invocation *invocation, const struct setting *table, void *base,
                  struct error *err)

@@ -2,8 +2,8 @@
 #pragma once
 #include <limits.h>
 
-#include "api/setting.h"
-#include "base/stream_config.h"
+#include "config/setting.h"
+#include "config/stream_config.h"
 
 /* A command returns 0, one of these, or a negative errno. -EINVAL is a fault in its usage. */
 enum { FOUND_FAULTS = 1 };

@@ -1,13 +1,13 @@
 /* echoctl inspect: what a source holds, and which of its samples are bad. */
 #include <math.h>
 
-#include "api/json_text.h"
+#include "config/json_text.h"
 #include "ctl/command.h"
-#include "ctl/crew.h"
 #include "ctl/output.h"
+#include "ctl/parallel.h"
 #include "io/codec/image.h"
-#include "io/fields.h"
-#include "io/walk.h"
+#include "io/source/fields.h"
+#include "io/source/walk.h"
 
 enum { TOUR = 256 };
 
@@ -211,7 +211,7 @@ static int inspect(struct inspection *inspection, bool as_json, struct error *er
     progress_bar_start(&inspection->bar, "reading");
     inspection->bar.progress.total_bytes =
         inspection->walk.tour ? 0 : inspection->source->total_bytes;
-    crew_run(examine_samples, inspection);
+    run_on_all_cores(examine_samples, inspection);
     progress_bar_end(&inspection->bar);
     walk_end(&inspection->walk);
 

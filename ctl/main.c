@@ -1,9 +1,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "api/json_text.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "config/json_text.h"
 #include "ctl/command.h"
 
 enum { EXIT_USAGE = 2, ANY = 1 << 30 };

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "api/setting.h"
 #include "base/text.h"
+#include "config/setting.h"
 
 enum {
     BAR_WIDTH = 30,

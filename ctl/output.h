@@ -3,7 +3,7 @@
 #include <jansson.h>
 #include <pthread.h>
 
-#include "io/source.h"
+#include "io/source/source.h"
 
 void print_line(const char *format, ...) PRINTF_LIKE(1);
 void print_json(const json_t *value);

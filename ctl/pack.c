@@ -7,9 +7,9 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "ctl/command.h"
-#include "ctl/crew.h"
 #include "ctl/output.h"
 #include "ctl/pack_sample.h"
+#include "ctl/parallel.h"
 #include "io/format/folder.h"
 #include "io/format/pack_note.h"
 
@@ -142,7 +142,7 @@ static int pack(struct packing *packing, bool as_json, struct error *err)
     TRY(prepare_folder(packing->folder, err));
     progress_bar_start(&packing->bar, "packing");
     packing->bar.progress.total_bytes = source->total_bytes;
-    crew_run(write_shards, packing);
+    run_on_all_cores(write_shards, packing);
     progress_bar_end(&packing->bar);
     if (packing->failed)
         return fail(err, EIO, "%s (the shards in %s are not the whole set)", err->message,

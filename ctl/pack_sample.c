@@ -3,11 +3,11 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "api/json_text.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "io/codec/jpeg_write.h"
-#include "io/walk.h"
+#include "config/json_text.h"
+#include "io/codec/jpeg/jpeg_write.h"
+#include "io/source/walk.h"
 
 struct image_file {
     const uint8_t *bytes;

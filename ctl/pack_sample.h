@@ -4,7 +4,7 @@
 
 #include "echo/augment/resize.h"
 #include "io/codec/image.h"
-#include "io/source.h"
+#include "io/source/source.h"
 
 /* Belongs to one thread. */
 struct sample_packer {

@@ -7,7 +7,7 @@
 #include "ctl/output.h"
 #include "ctl/request.h"
 #include "io/codec/image.h"
-#include "io/codec/jpeg_write.h"
+#include "io/codec/jpeg/jpeg_write.h"
 
 enum { GAP = 6, BACKGROUND = 240, QUALITY = 92 };
 

@@ -7,12 +7,12 @@
 #include <string.h>
 #include <sys/wait.h>
 
-#include "api/json_text.h"
 #include "base/text.h"
-#include "client/echod.h"
+#include "client/include/echod.h"
+#include "config/json_text.h"
 #include "ctl/output.h"
 #include "ctl/request.h"
-#include "echo/plan/supply.h"
+#include "echo/tune/supply.h"
 
 enum { WARM_STEPS = 5, START_TRIES = 1000 };
 /* The daemon's own guess for decoding several crops, over decoding one. */

@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "client/echod.h"
-#include "client/protocol.h"
+#include "client/include/echod.h"
+#include "client/include/protocol.h"
 
 static int transfer(const char *folder, const char *method, const char *url, const char *body,
                     FILE *out, long *status, struct error *err)

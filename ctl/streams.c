@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "api/json_text.h"
 #include "base/log.h"
+#include "config/json_text.h"
 #include "ctl/output.h"
 #include "ctl/request.h"
 

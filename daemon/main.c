@@ -12,10 +12,10 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "daemon/configured.h"
-#include "daemon/connection.h"
-#include "daemon/sockets.h"
-#include "daemon/systemd.h"
+#include "daemon/control/configured.h"
+#include "daemon/process/sockets.h"
+#include "daemon/process/systemd.h"
+#include "daemon/session/connection.h"
 #include "io/codec/quarantine.h"
 
 enum { EXIT_USAGE = 2, STOP_SECONDS = 5 };

@@ -5,7 +5,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "client/cuda/echod_cuda.h"
+#include "client/include/echod_cuda.h"
 
 struct driver driver;
 static _Thread_local char message[512];

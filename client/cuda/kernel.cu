@@ -1,4 +1,4 @@
-#include "client/normalize.h"
+#include "client/lib/normalize.h"
 
 extern "C" __global__ void echod_normalize(const uint8_t *in, void *out, uint64_t pixels,
                                            uint32_t channels, struct echod_format format)

@@ -4,7 +4,7 @@
 #include <stddef.h>
 
 #include "client/cuda/driver.h"
-#include "client/echod.h"
+#include "client/include/echod.h"
 
 struct pins {
     struct pin {

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cuda/echod_cuda.h"
 #include "client/cuda/pins.h"
+#include "client/include/echod_cuda.h"
 
 enum { MOST_PENDING = 2, PIN_IDLE_UPLOADS = 1024, BLOCK_THREADS = 256, MOST_BLOCKS = 65535 };
 

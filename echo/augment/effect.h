@@ -3,7 +3,7 @@
 #pragma once
 #include "base/array.h"
 #include "base/pixels.h"
-#include "base/stream_config.h"
+#include "config/stream_config.h"
 
 enum effect_kind {
     /* These need only the pixels that they write. */

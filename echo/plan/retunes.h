@@ -2,7 +2,7 @@
 #pragma once
 #include <stddef.h>
 
-#include "base/stream_config.h"
+#include "config/stream_config.h"
 
 /* Settings in force. Factor and point are always definite, even while they are automatic. */
 struct echo_state {

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "base/stream_config.h"
+#include "config/stream_config.h"
 
 struct use {
     uint64_t read;

@@ -4,7 +4,7 @@
 
 #include "base/array.h"
 #include "io/codec/exif.h"
-#include "io/codec/jpeg.h"
+#include "io/codec/jpeg/jpeg.h"
 #include "io/codec/png.h"
 #include "io/codec/quarantine.h"
 #include "io/codec/webp.h"

@@ -3,7 +3,7 @@
 #pragma once
 #include "base/cpu.h"
 #include "base/pixels.h"
-#include "io/codec/landmarks.h"
+#include "io/codec/jpeg/landmarks.h"
 
 #define MAX_IMAGE_PIXELS 178956970
 

@@ -1,6 +1,6 @@
 /* COCO: a JSON file of boxes, and a folder of images. Crowds are left out. */
 #pragma once
-#include "io/sample.h"
+#include "io/sample/sample.h"
 
 extern const struct sample_format coco_format;
 

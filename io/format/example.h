@@ -1,5 +1,5 @@
 /* The features of a tf.train.Example or SequenceExample in a TFRecord. */
 #pragma once
-#include "io/sample.h"
+#include "io/sample/sample.h"
 
 extern const struct sample_format example_format;

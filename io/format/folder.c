@@ -6,7 +6,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "io/access.h"
+#include "io/storage/access.h"
 
 /* Full paths, sorted. */
 struct contents {

@@ -1,7 +1,7 @@
 /* Image folders, in the order and with the labels of torchvision's ImageFolder, except that hidden
  * files and folders are left out. */
 #pragma once
-#include "io/sample.h"
+#include "io/sample/sample.h"
 
 bool folder_is_image_name(const char *name);
 /* Appends the files directly in `root` that are named like the format's; with FORMAT_AUTO, like

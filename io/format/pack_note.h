@@ -1,6 +1,6 @@
 /* The note that `echoctl pack` leaves beside its shards, with the class names. */
 #pragma once
-#include "io/source.h"
+#include "io/source/source.h"
 
 #define PACK_NOTE_NAME "echod-pack.json"
 

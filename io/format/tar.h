@@ -1,6 +1,6 @@
 /* Walks the regular files of a ustar, GNU or pax archive. */
 #pragma once
-#include "io/stream/window.h"
+#include "io/storage/window.h"
 
 enum { TAR_BLOCK = 512, TAR_NAME_BYTES = 4096 };
 

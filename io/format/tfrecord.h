@@ -1,6 +1,6 @@
 /* TFRecord's framing: a length and its checksum, the data, and the data's checksum. */
 #pragma once
-#include "io/stream/window.h"
+#include "io/storage/window.h"
 
 enum { TFRECORD_HEADER_BYTES = 12, TFRECORD_TRAILER_BYTES = 4 };
 

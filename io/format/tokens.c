@@ -6,7 +6,7 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "io/format/npy.h"
+#include "io/sample/npy.h"
 
 enum { LLMC_HEADER_BYTES = 1024, LLMC_UINT16 = 20240520, LLMC_UINT32 = 20240801 };
 enum { MEGATRON_HEADER_BYTES = 34 };

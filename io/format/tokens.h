@@ -1,7 +1,7 @@
 /* Token files: bare, llm.c's, Megatron's or .npy. A sample is a window of `sequence_length` + 1
  * tokens within one file. */
 #pragma once
-#include "io/sample.h"
+#include "io/sample/sample.h"
 
 extern const struct sample_format tokens_format;
 

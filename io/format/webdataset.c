@@ -4,7 +4,7 @@
 #include <strings.h>
 
 #include "base/text.h"
-#include "io/stream/input.h"
+#include "io/storage/input.h"
 
 #define MAX_UNPACKED_BYTES (256 * MIB)
 /* Parsed, it takes up to 20 times as much. */

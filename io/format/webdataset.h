@@ -1,7 +1,7 @@
 /* WebDataset's conventions: which members of a tar file make up a sample, and what they offer. */
 #pragma once
 #include "base/map.h"
-#include "io/sample.h"
+#include "io/sample/sample.h"
 
 extern const struct sample_format webdataset_format;
 

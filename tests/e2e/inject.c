@@ -1,5 +1,5 @@
 /* Linked into a copy of the daemon with --wrap, this makes calls fail as a test asks. The test
- * keeps its wishes in the file that ECHOD_FAULTS names, and may change them at any time. */
+ * keeps its settings in the file that ECHOD_FAULTS names, and may change them at any time. */
 #include <fcntl.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -10,7 +10,7 @@
 #include <jpeglib.h>
 
 #include "base/random.h"
-#include "io/reader_backend.h"
+#include "io/storage/reader_backend.h"
 
 /* As in faults.py. */
 static struct faults {

@@ -4,12 +4,12 @@
 #include <string.h>
 
 #include "base/crc32c.h"
-#include "daemon/pipeline.h"
+#include "daemon/render/spec.h"
 #include "io/format/tar.h"
 #include "io/format/tfrecord.h"
-#include "io/index.h"
-#include "io/sample.h"
-#include "io/walk.h"
+#include "io/sample/sample.h"
+#include "io/source/index.h"
+#include "io/source/walk.h"
 #include "tests/fuzz/targets.h"
 
 enum { MOST_SAMPLES = 64, INDEX_HEADER_BYTES = 80, INDEX_CHECKSUM_AT = 12, INDEX_LISTING_AT = 24 };
@@ -34,15 +34,15 @@ static void open_stream(const char *settings)
 {
     struct error err;
     struct source *source;
-    struct pipeline *pipeline;
+    struct stream_spec *spec;
     AUTO_STRINGS struct strings allow = { 0 };
     struct stream_config *config = fuzz_config(settings, strlen(settings));
     REQUIRE(config && strings_add(&allow, fuzz_path("")));
     if (source_list(config, &allow, &source, &err) < 0) {
         stream_config_free(config);
-    } else if (pipeline_new(config, source, &(struct index_options){ 0 }, &pipeline, &err) == 0) {
-        read_samples(pipeline->source, pipeline->config);
-        pipeline_free(pipeline);
+    } else if (spec_new(config, source, &(struct index_options){ 0 }, &spec, &err) == 0) {
+        read_samples(spec->source, spec->config);
+        spec_free(spec);
     }
 }
 

@@ -3,10 +3,10 @@
 #include <limits.h>
 #include <string.h>
 
-#include "api/json_text.h"
-#include "api/stream_settings.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "config/json_text.h"
+#include "config/stream_settings.h"
 #include "tests/fuzz/targets.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

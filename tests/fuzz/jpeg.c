@@ -34,8 +34,8 @@ void fuzz_jpeg(const uint8_t *data, size_t size)
     if (!ours) {
         reference = image_decoder_new(ISA_SCALAR);
         ours = image_decoder_new(cpu_detect());
-        marks.atlas = atlas_new(1);
-        marks.atlas->limit_bytes = MIB;
+        marks.landmark_table = landmark_table_new(1);
+        marks.landmark_table->limit_bytes = MIB;
     }
     struct image_info info;
     struct error err;
@@ -47,7 +47,7 @@ void fuzz_jpeg(const uint8_t *data, size_t size)
     struct random random = { crc32c(0, data, size) };
     int verdict = decode(reference, data, size, (struct region){ 0, 0, info.width, info.height },
                          NULL, &whole);
-    atlas_clear(marks.atlas);
+    landmark_table_clear(marks.landmark_table);
     for (unsigned crop = 0; crop < CROPS; crop++) {
         struct region wanted = random_region(&random, &info);
         REQUIRE(decode(ours, data, size, wanted, &marks, &part) == verdict);

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "base/error.h"
-#include "base/stream_config.h"
+#include "config/stream_config.h"
 
 #define FUZZ_TARGETS(X)                                                                            \
     X(tar)                                                                                         \

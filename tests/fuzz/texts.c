@@ -1,9 +1,9 @@
 /* What users type. Nothing here opens a source. */
 #include <string.h>
 
-#include "api/stream_settings.h"
+#include "config/stream_settings.h"
 #include "echo/augment/augment.h"
-#include "io/pattern.h"
+#include "io/source/pattern.h"
 #include "tests/fuzz/targets.h"
 
 enum { SIDE = 24, MOST_PIXELS = 1 << 14 };

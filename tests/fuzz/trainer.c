@@ -4,9 +4,9 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "api/stream_settings.h"
-#include "daemon/connection.h"
-#include "daemon/stream.h"
+#include "config/stream_settings.h"
+#include "daemon/flow/stream.h"
+#include "daemon/session/connection.h"
 #include "tests/fuzz/targets.h"
 
 static const struct sockaddr_un address = { AF_UNIX, "fuzz.sock" };
@@ -24,15 +24,15 @@ static void start_daemon(void)
     struct error err;
     struct daemon *daemon;
     struct source *source;
-    struct pipeline *pipeline;
+    struct stream_spec *spec;
     struct stream *stream;
     pthread_t thread;
     struct stream_config *config = fuzz_config(settings, strlen(settings));
     json_auto_t *declared = stream_settings_show_fixed(config);
     REQUIRE(daemon_new(1, 256 * MIB, &daemon, &err) == 0 &&
             source_list(config, NULL, &source, &err) == 0 &&
-            pipeline_new(config, source, &(struct index_options){ 0 }, &pipeline, &err) == 0 &&
-            stream_new(daemon, "s", declared, pipeline, &stream, &err) == 0);
+            spec_new(config, source, &(struct index_options){ 0 }, &spec, &err) == 0 &&
+            stream_new(daemon, "s", declared, spec, &stream, &err) == 0);
     int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0);
     unlink(address.sun_path);
     REQUIRE(bind(fd, (const void *)&address, sizeof address) == 0 && listen(fd, 8) == 0 &&

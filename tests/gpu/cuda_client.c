@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "client/cuda/driver.h"
-#include "client/cuda/echod_cuda.h"
+#include "client/include/echod_cuda.h"
 #include "tests/unit/check.h"
 
 #define MUST(call) CHECK((call) == 0, "%s; %s", echod_cuda_error(), echod_error())

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "client/normalize.h"
+#include "client/lib/normalize.h"
 
 /* NOLINTBEGIN(misc-unused-parameters, performance-no-int-to-ptr): the signatures are CUDA's */
 #pragma GCC diagnostic ignored "-Wunused-parameter"

@@ -92,7 +92,7 @@ static bool check_crops(struct encoded file, struct random *random)
         (int64_t)info.width * info.height > 10000000)
         return false;
     struct pixels whole, part;
-    atlas_clear(marks.atlas);
+    landmark_table_clear(marks.landmark_table);
     uint32_t channels = pick(random, 0, 3) ? 3 : 1;
     int verdict =
         decode(reference, file, (struct region){ 0, 0, info.width, info.height }, channels, &whole);
@@ -172,9 +172,9 @@ int main(int argc, char **argv)
 {
     reference = image_decoder_new(ISA_SCALAR);
     decoder = image_decoder_new(cpu_detect());
-    marks.atlas = atlas_new(1);
-    CHECK(reference && decoder && marks.atlas, "out of memory");
-    marks.atlas->limit_bytes = MIB;
+    marks.landmark_table = landmark_table_new(1);
+    CHECK(reference && decoder && marks.landmark_table, "out of memory");
+    marks.landmark_table->limit_bytes = MIB;
     if (argc > 1) {
         int decoded = 0;
         for (int i = 1; i < argc; i++)
@@ -188,6 +188,6 @@ int main(int argc, char **argv)
     }
     image_decoder_free(reference);
     image_decoder_free(decoder);
-    atlas_free(marks.atlas);
+    landmark_table_free(marks.landmark_table);
     return 0;
 }

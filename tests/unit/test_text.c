@@ -4,7 +4,7 @@
 #include "base/map.h"
 #include "base/text.h"
 #include "io/format/webdataset.h"
-#include "io/pattern.h"
+#include "io/source/pattern.h"
 #include "tests/unit/check.h"
 
 static void braces_expand_as_in_webdataset(struct random *random)

@@ -3,9 +3,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "echo/plan/advice.h"
 #include "echo/plan/plan.h"
-#include "echo/plan/tuner.h"
+#include "echo/tune/advice.h"
+#include "echo/tune/tuner.h"
 #include "tests/unit/check.h"
 
 enum { BATCH = 64, AHEAD = 4, READ_AHEAD = 256, READ_RING = 1024, WORKERS = 8 };

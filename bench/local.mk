@@ -1,0 +1,36 @@
+bench: all
+	$(IN_TREE) $(srcdir)/bench/peers.py "$$DATA" --suites photos \
+		--only 'DataLoader, Pillow' 'echod, first pass' echod 'echod, factor 4'
+
+bench-peers: all
+	$(IN_TREE) $(srcdir)/bench/peers.py "$$DATA" $(BENCH_FLAGS)
+
+bench-scaling: all
+	$(IN_TREE) $(srcdir)/bench/scaling.py "$$DATA"
+
+check-limits: all
+	$(IN_TREE) $(srcdir)/bench/refusals.py
+
+soak: all
+	$(IN_TREE) $(srcdir)/bench/soak.py $(BENCH_FLAGS)
+
+bench-size: all
+	$(IN_TREE) $(srcdir)/bench/size.py $(BENCH_FLAGS)
+
+reproduce: all
+	$(IN_TREE) $(srcdir)/bench/reproduce.py $(BENCH_FLAGS)
+
+bench-echo: all
+	$(IN_TREE) $(srcdir)/bench/echoing.py "$$DATA" $(BENCH_FLAGS)
+
+bench-torch: all
+	$(IN_TREE) $(srcdir)/bench/pytorch.py "$$DATA" $(BENCH_FLAGS)
+
+bench-sources: all
+	$(IN_TREE) $(srcdir)/bench/sources.py $(BENCH_FLAGS)
+
+check-photos: all tests/unit/test_jpeg
+	$(IN_TREE) $(srcdir)/bench/fidelity.py "$$DATA"
+
+.PHONY: bench bench-echo bench-peers bench-scaling bench-size bench-sources bench-torch
+.PHONY: check-limits check-photos reproduce soak

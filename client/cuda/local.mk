@@ -1,0 +1,35 @@
+if CUDA
+lib_LTLIBRARIES += libechod-cuda.la
+include_HEADERS += client/include/echod_cuda.h
+libechod_cuda_la_SOURCES = \
+	client/cuda/driver.c client/cuda/driver.h client/cuda/pins.c client/cuda/pins.h \
+	client/cuda/upload.c
+libechod_cuda_la_LIBADD = libechod.la -ldl
+libechod_cuda_la_LDFLAGS = \
+	-version-info 1:0:0 -Wl,--version-script=$(srcdir)/client/cuda/libechod-cuda.map
+CLEANFILES = client/cuda/kernel.fatbin
+
+client/cuda/upload.lo: client/cuda/kernel.fatbin
+client/cuda/kernel.fatbin: client/cuda/kernel.cu client/lib/normalize.h client/include/echod.h
+	$(AM_V_GEN)$(MKDIR_P) client/cuda && $(NVCC) --fatbin --fmad=false $(NVCC_ARCHITECTURES) \
+		-I$(srcdir) $(srcdir)/client/cuda/kernel.cu -o $@
+
+check_PROGRAMS += tests/gpu/cuda_client
+tests_gpu_cuda_client_LDADD = libechod-cuda.la libechod.la -ldl
+check_LTLIBRARIES = tests/gpu/libcuda.la
+tests_gpu_libcuda_la_SOURCES = tests/gpu/driver_double.c
+tests_gpu_libcuda_la_LDFLAGS = -rpath $(libdir) -version-info 1:0:0
+
+gpu-kit: all tests/gpu/cuda_client
+	$(IN_TREE) $(srcdir)/tests/gpu/make_kit.py gpu-kit
+else
+gpu-kit:
+	@echo 'configure found no nvcc, so there is no GPU code to check' >&2; false
+endif
+
+check-gpu: gpu-kit
+	PATH="$$(dirname '$(PYTHON)'):$$PATH" gpu-kit/run
+
+EXTRA_DIST += \
+	%D%/kernel.cu %D%/libechod-cuda.map tests/gpu/check_torch.py tests/gpu/make_kit.py tests/gpu/run
+.PHONY: check-gpu gpu-kit

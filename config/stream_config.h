@@ -1,0 +1,156 @@
+/* A stream's settings as plain data: config/ fills them in, and io/, echo/ and daemon/ obey them.
+ * Enumerations are held as uint32_t, so that one table can parse them all. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/array.h"
+
+enum {
+    MAX_FIELDS = 16,
+    MAX_OPS = 16,
+    MAX_RAND_OPS = 8,
+    MAX_IOU_OPTIONS = 16,
+    MAX_KERNEL = 255,
+    MAX_SIDE = 16384, /* of an operation's output */
+    MAX_FACTOR = 64,
+    NAME_BYTES = 128,
+    FACTOR_ONE = 1000000, /* factors are whole millionths, so the plan needs no floating point */
+    FACTOR_AUTO = 0,
+};
+
+/* Where an image field comes from, unless it says otherwise. */
+#define IMAGE_EXTENSIONS "jpg;jpeg;png;webp"
+
+enum source_format {
+    FORMAT_AUTO,
+    FORMAT_WEBDATASET,
+    FORMAT_FOLDER,
+    FORMAT_TFRECORD,
+    FORMAT_TOKENS,
+    FORMAT_COCO
+};
+enum stream_mode { MODE_TRAIN, MODE_EVAL };
+enum read_order { ORDER_AUTO, ORDER_GLOBAL, ORDER_SHARDS };
+enum token_type { TOKENS_AUTO, TOKENS_UINT16, TOKENS_UINT32 };
+enum error_policy { ON_ERROR_SKIP, ON_ERROR_FAIL };
+enum field_kind {
+    FIELD_IMAGE,
+    FIELD_INT,
+    FIELD_FLOAT,
+    FIELD_TEXT,
+    FIELD_BYTES,
+    FIELD_NPY,
+    FIELD_BOXES
+};
+enum box_layout { BOXES_XYXY, BOXES_XYWH, BOXES_CXCYWH, BOXES_YXYX };
+enum op_kind {
+    OP_RANDOM_RESIZED_CROP,
+    OP_RESIZE,
+    OP_CENTER_CROP,
+    OP_RANDOM_CROP,
+    OP_FLIP,
+    OP_COLOR_JITTER,
+    OP_GRAYSCALE,
+    OP_GAUSSIAN_BLUR,
+    OP_SOLARIZE,
+    OP_RAND_AUGMENT,
+    OP_IOU_CROP,
+    OP_RANDOM_ERASING,
+};
+enum interpolation { BILINEAR, BICUBIC, NEAREST };
+enum padding_mode { PAD_CONSTANT, PAD_EDGE, PAD_REFLECT, PAD_SYMMETRIC };
+enum echo_schedule { SCHEDULE_SPACED, SCHEDULE_SHUFFLE };
+enum echo_point { AFTER_READ, AFTER_DECODE, AFTER_CROP, AFTER_AUGMENT, AFTER_BATCH, POINT_AUTO };
+
+/* Indexed by the enumerations above, and ended by a null. */
+extern const char *const source_format_names[], *const stream_mode_names[];
+extern const char *const read_order_names[], *const field_kind_names[];
+extern const char *const echo_point_names[], *const echo_schedule_names[];
+
+struct op {
+    uint32_t kind;
+    uint32_t size[2]; /* height and width; a width of 0 makes the height resize's short side */
+    uint32_t max_size;
+    uint32_t interpolation;
+    bool antialias;
+    double scale[2], ratio[2];
+    uint32_t padding[4]; /* left, top, right, bottom */
+    uint32_t padding_mode;
+    uint32_t fill[3];
+    bool pad_if_needed;
+    double p;
+    double brightness[2], contrast[2], saturation[2], hue[2];
+    uint32_t kernel_size[2]; /* width and height */
+    double sigma[2], threshold;
+    uint32_t num_ops, magnitude, num_magnitude_bins, trials;
+    struct op_options {
+        unsigned count;
+        double values[MAX_IOU_OPTIONS];
+    } sampler_options;
+    struct op_value {
+        uint32_t colour[3];
+        bool random;
+    } value;
+};
+
+struct op_list {
+    bool given;
+    const char *preset; /* its name, where the operations came from one */
+    unsigned count;
+    struct op ops[MAX_OPS];
+};
+
+struct field_config {
+    char name[NAME_BYTES], from[NAME_BYTES];
+    uint32_t kind;
+    int64_t offset;
+    uint32_t channels;
+    bool exif, ragged, relative;
+    uint32_t layout;
+    uint64_t max_bytes;
+    char of[NAME_BYTES];       /* boxes: their image field; numbers: the boxes that they label */
+    char fallback[NAME_BYTES]; /* for samples that lack it: '=' and the value as text, or empty */
+    struct op_list augment;    /* the field's own, or else the stream's */
+};
+
+struct echo_settings {
+    uint32_t factor, point, buffer, schedule, max_factor;
+};
+
+enum echo_key {
+    ECHO_FACTOR = 1 << 0,
+    ECHO_POINT = 1 << 1,
+    ECHO_BUFFER = 1 << 2,
+    ECHO_SCHEDULE = 1 << 3,
+    ECHO_MAX_FACTOR = 1 << 4,
+    ECHO_ALL = (1 << 5) - 1,
+};
+
+/* A change of some echo settings. */
+struct echo_patch {
+    unsigned keys;
+    struct echo_settings values;
+};
+
+void echo_patch_apply(const struct echo_patch *patch, struct echo_settings *settings);
+/* Returns the keys whose values differ. */
+unsigned echo_settings_differ(const struct echo_settings *a, const struct echo_settings *b);
+
+struct stream_config {
+    struct strings source, classes;
+    struct strings headers; /* "Name: value" */
+    uint32_t format, mode, order, on_error;
+    uint32_t batch_size, epoch_steps, shuffle_buffer, sequence_length, dtype;
+    int64_t seed;
+    bool shared;
+    unsigned field_count; /* 0: as the first samples have them */
+    struct field_config fields[MAX_FIELDS];
+    struct op_list augment;
+    uint64_t read_limit; /* 0: none */
+    struct echo_settings echo;
+};
+
+void stream_config_free(struct stream_config *config);
+/* Returns the field's place, or -1. */
+int stream_config_field(const struct stream_config *config, const char *name);

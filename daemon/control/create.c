@@ -1,0 +1,202 @@
+/* Makes a stream, or finds that an equal one is there. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/random.h"
+#include "daemon/control/report.h"
+#include "daemon/control/service.h"
+#include "daemon/flow/budget.h"
+#include "daemon/flow/stream.h"
+
+struct turn {
+    struct list link;
+    const char *name;
+};
+
+/* A stream on its way to being made. */
+struct creation {
+    struct api_call *call;
+    json_t *declared;
+    bool transient;
+    struct making making;
+    struct strings allow;
+    struct source *listed;    /* null until the files have been found */
+    struct stream_spec *spec; /* null until they have been indexed */
+};
+
+enum { NOT_YET = API_CREATED + 1, MAX_STREAMS = 1024 };
+
+static bool is_taken(const struct service *service, const char *name)
+{
+    LIST_EACH (const struct turn, turn, &service->turns, link)
+        if (!strcmp(turn->name, name))
+            return true;
+    return false;
+}
+
+static void begin_turn(struct service *service, struct turn *turn)
+{
+    pthread_mutex_lock(&service->lock);
+    while (is_taken(service, turn->name))
+        pthread_cond_wait(&service->turn_over, &service->lock);
+    list_append(&service->turns, &turn->link);
+    pthread_mutex_unlock(&service->lock);
+}
+
+static void end_turn(struct service *service, struct turn *turn)
+{
+    pthread_mutex_lock(&service->lock);
+    list_remove(&turn->link);
+    pthread_cond_broadcast(&service->turn_over);
+    pthread_mutex_unlock(&service->lock);
+}
+
+static int refuse_change(const struct stream *stream, json_t *declared, struct error *err)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach (declared, key, value)
+        if (!json_equal(value, json_object_get(stream->declared, key)))
+            break;
+    return fail(err, EBUSY,
+                "%s: the stream \"%s\" has another value, and trainers are attached; stop them, or "
+                "use another name",
+                key ? key : "fields", stream->name);
+}
+
+/* Compared as text, since the order of fields matters. */
+static bool declares_the_same(json_t *a, json_t *b)
+{
+    AUTO_FREE char *a_text = json_dumps(a, JSON_COMPACT), *b_text = json_dumps(b, JSON_COMPACT);
+    return a_text && b_text && !strcmp(a_text, b_text);
+}
+
+static int keep(struct stream *stream, const struct creation *creation, struct error *err)
+{
+    struct live_patch patch = creation->call->live;
+    struct echo_settings asked = stream->echo;
+    /* Repeating a request mustn't undo the retunes of single jobs. */
+    echo_patch_apply(&patch.echo, &asked);
+    patch.echo.keys = echo_settings_differ(&asked, &stream->echo);
+    return stream_patch(stream, &patch, err);
+}
+
+/* Keeps or installs the stream, or returns NOT_YET if that takes more of the slow work. */
+static int conclude(struct daemon *daemon, struct creation *creation, json_t **reply,
+                    struct error *err)
+{
+    struct stream *stream;
+    bool exists = stream_find(daemon, creation->call->name, &stream, err) == 0;
+    bool in_use = exists && !list_empty(&stream->jobs);
+    bool same = exists && declares_the_same(stream->declared, creation->declared);
+    const struct api_call *call = creation->call;
+    /* Anyone may ask for a shared stream as it is, as a loader with settings does. */
+    if (exists && stream_check_owner(stream, &call->caller, err) < 0) {
+        if (!same || call->live.echo.keys || call->live.has_read_limit ||
+            !stream->spec->config->shared)
+            return error_result(err);
+        *reply = report_stream(stream);
+        return 0;
+    }
+    if (!exists && list_length(&daemon->streams) >= MAX_STREAMS)
+        return fail(err, EBUSY, "the daemon has its limit of %d streams; delete some", MAX_STREAMS);
+    uint64_t config_hash = exists && !call->restoring ? stream->config_hash : call->config_hash;
+    uid_t owner = same && !call->restoring ? stream->owner : call->caller.user;
+    if (in_use && !same)
+        return refuse_change(stream, creation->declared, err);
+    if (same && (in_use || (creation->listed && creation->listed->listing_hash ==
+                                                    stream->spec->source->listing_hash))) {
+        TRY(keep(stream, creation, err));
+    } else if (creation->spec) {
+        struct stream_spec *spec = creation->spec;
+        creation->spec = NULL;
+        TRY(stream_new(daemon, creation->call->name, creation->declared, spec, &stream, err));
+    } else {
+        return NOT_YET;
+    }
+    stream->owner = owner;
+    stream->config_hash = config_hash;
+    stream->transient = creation->transient;
+    stream_note_idle(stream);
+    *reply = report_stream(stream);
+    return exists ? 0 : API_CREATED;
+}
+
+/* Lists the files the first time, and indexes them the second. */
+static int prepare(const struct daemon *daemon, struct creation *creation, struct error *err)
+{
+    struct stream_config *config = creation->call->config;
+    struct source *listed = creation->listed;
+    if (!listed)
+        return source_list(config, creation->call->caller.any_source ? NULL : &creation->allow,
+                           &creation->listed, err);
+    creation->call->config = NULL;
+    creation->listed = NULL;
+    TRY(spec_new(config, listed,
+                 &(struct index_options){ daemon->state_dir, &creation->making.progress, false },
+                 &creation->spec, err));
+    return budget_check_ring(daemon->memory_bytes, creation->spec, err) < 0
+               ? fail(err, EINVAL, "batch_size: %s", err->message)
+               : 0;
+}
+
+static int create_in_turn(struct daemon *daemon, struct creation *creation, json_t **reply,
+                          struct error *err)
+{
+    for (;;) {
+        service_enter(daemon);
+        int result = conclude(daemon, creation, reply, err);
+        loop_unlock(daemon->loop);
+        if (result != NOT_YET)
+            return result;
+        if (prepare(daemon, creation, err) < 0) {
+            if (err->code != EINVAL && err->code != ENOMEM && err->code != EPERM)
+                err->code = EBADMSG;
+            return error_result(err);
+        }
+    }
+}
+
+static void note_creation(struct daemon *daemon, struct making *making, bool begins)
+{
+    loop_lock(daemon->loop);
+    if (begins)
+        list_append(&daemon->creations, &making->link);
+    else
+        list_remove(&making->link);
+    daemon_note_use(daemon);
+    loop_unlock(daemon->loop);
+}
+
+int service_create(struct service *service, struct api_call *call, json_t **reply,
+                   struct error *err)
+{
+    struct creation creation = { .call = call,
+                                 .transient = !*call->name,
+                                 .making.name = call->name };
+    json_t *declared = creation.declared = stream_settings_show_fixed(call->config);
+    AUTO_FREE char *text = json_dumps(declared, JSON_COMPACT);
+    if (!text) {
+        json_decref(declared);
+        return fail_memory(err);
+    }
+    if (creation.transient)
+        snprintf(call->name, sizeof call->name, "auto-%u-%016" PRIx64, call->caller.user,
+                 random_key_text(0, text));
+
+    struct turn turn = { .name = call->name };
+    loop_lock(service->daemon->loop);
+    bool copied = strings_add_all(&creation.allow, &service->allow);
+    loop_unlock(service->daemon->loop);
+    note_creation(service->daemon, &creation.making, true);
+    begin_turn(service, &turn);
+    int result = copied ? create_in_turn(service->daemon, &creation, reply, err) : fail_memory(err);
+    end_turn(service, &turn);
+    note_creation(service->daemon, &creation.making, false);
+    strings_free(&creation.allow);
+    source_free(creation.listed);
+    spec_free(creation.spec);
+    json_decref(declared);
+    return result;
+}

@@ -1,0 +1,233 @@
+/* Renders a few samples with their echoes on the caller's thread, exactly as workers would. */
+#include <sys/mman.h>
+
+#include "base/base64.h"
+#include "base/text.h"
+#include "config/json_text.h"
+#include "daemon/control/service.h"
+#include "daemon/flow/stream.h"
+#include "daemon/session/job.h"
+#include "io/codec/jpeg/jpeg_write.h"
+#include "io/source/walk.h"
+
+enum { SAMPLES = 6, MOST_USES = 4, QUALITY = 88, SHOWN_BYTES = 200, SHOWN_NUMBERS = 12 };
+
+struct preview {
+    const struct stream_spec *spec;
+    enum echo_point point;
+    unsigned uses, count;
+    struct chosen {
+        struct pass_sample planned;
+        uint64_t sample;
+        struct record *record;
+    } chosen[SAMPLES];
+    struct renderer *renderer;
+    struct store *store; /* with no room, so nothing is kept */
+    struct slot slot;
+};
+
+static void choose(struct preview *preview, const struct stream *stream)
+{
+    const struct job *job = LIST_FIRST(&stream->jobs, const struct job, link);
+    const struct echo_settings *echo = job ? &job_echo(job)->settings : &stream->echo;
+    preview->spec = stream->spec;
+    preview->point = echo->point == POINT_AUTO ? AFTER_DECODE : echo->point;
+    preview->uses = stream->spec->config->mode == MODE_EVAL
+                        ? 1
+                        : (unsigned)CLAMP(divide_up(echo->factor, FACTOR_ONE), 2, MOST_USES);
+    LIST_EACH (const struct item, item, &stream->items, link) {
+        if (preview->count == SAMPLES)
+            break;
+        if (item->record || !stream->spec->source->sequential)
+            preview->chosen[preview->count++] =
+                (struct chosen){ item->render.planned, item->render.sample,
+                                 item->record ? record_share(item->record) : NULL };
+    }
+}
+
+static int read_chosen(struct preview *preview, struct error *err)
+{
+    const struct source *source = preview->spec->source;
+    struct walk walk = { .source = source,
+                         .tour = 16 + SAMPLES,
+                         .count = !source->sequential && source->samples > 64 ? 16 : 0 };
+    int found = !preview->count;
+    for (struct record *record;
+         found > 0 && preview->count < SAMPLES && (found = walk_next(&walk, &record, err)) > 0;)
+        preview->chosen[preview->count++] =
+            (struct chosen){ { 0, record->id }, record->id, record };
+    walk_end(&walk);
+    TRY(found);
+    for (struct chosen *chosen = preview->chosen; chosen < preview->chosen + preview->count;
+         chosen++)
+        if (!chosen->record)
+            TRY(walk_read(source, chosen->sample, &chosen->record, err));
+    return 0;
+}
+
+static bool render_use(struct preview *preview, const struct chosen *chosen, unsigned use)
+{
+    union number numbers[MAX_FIELDS];
+    struct render_row row = { .slot = &preview->slot,
+                              .use = (uint8_t)use,
+                              .point = spec_point(preview->spec, preview->point) };
+    struct render render = { .spec = preview->spec,
+                             .store = preview->store,
+                             .planned = chosen->planned,
+                             .sample = chosen->sample,
+                             .raw = record_raw(chosen->record),
+                             .numbers = numbers };
+    for (unsigned i = 0; i < MAX_FIELDS; i++)
+        preview->slot.string_bytes[i] = 0;
+    list_init(&render.rows);
+    list_append(&render.rows, &row.link);
+    render_run(preview->renderer, &render);
+    kept_clear(&render.kept);
+    free(render.failure);
+    return render.result == 0;
+}
+
+/* The one row of the slot. */
+static struct value value_in_slot(const struct preview *preview, unsigned field)
+{
+    const struct wire_field *wire = &preview->spec->layout.fields[field];
+    size_t count = 1;
+    for (unsigned i = 0; i < wire->dimensions; i++)
+        count *= wire->shape[i];
+    if (wire->kind == WIRE_PACKED)
+        count = preview->slot.string_bytes[field] / element_traits[wire->type].bytes;
+    return value_of_numbers(preview->slot.memory + wire->data_offset, wire->type, count);
+}
+
+static json_t *list_numbers(const struct value *value, size_t first, size_t count)
+{
+    json_t *list = json_array();
+    for (size_t i = first; i < MIN(first + count, value_count(value)); i++)
+        json_array_append_new(list, json_text_number(value_real_at(value, i)));
+    return list;
+}
+
+static json_t *describe_values(const struct preview *preview)
+{
+    const struct stream_config *config = preview->spec->config;
+    json_t *values = json_object();
+    for (unsigned i = 0; i < config->field_count; i++) {
+        const struct field_config *field = &config->fields[i];
+        struct value value = value_in_slot(preview, i);
+        char text[SHOWN_BYTES + 1] = "";
+        if (field->kind == FIELD_TEXT)
+            memcpy(text, value.bytes, MIN(value.length, (size_t)SHOWN_BYTES));
+        if (field->kind == FIELD_TEXT || field->kind == FIELD_BYTES)
+            json_object_set_new(
+                values, field->name,
+                json_text_string(field->kind == FIELD_TEXT ? text : text_size(value.length).text));
+        else if (field->kind != FIELD_IMAGE && field->kind != FIELD_BOXES)
+            json_object_set_new(values, field->name,
+                                field_is_string(field)
+                                    ? list_numbers(&value, 0, SHOWN_NUMBERS)
+                                    : json_text_number(value_real_at(&value, 0)));
+    }
+    return values;
+}
+
+static int add_pictures(const struct preview *preview, unsigned use, json_t *uses,
+                        struct error *err)
+{
+    const struct stream_spec *spec = preview->spec;
+    for (const struct view *view = spec->views; view < spec->views + spec->view_count; view++) {
+        const struct wire_field *wire = &spec->layout.fields[view->field];
+        struct pixels image =
+            pixels_packed(preview->slot.memory + wire->data_offset,
+                          (struct region){ 0, 0, view->width, view->height }, wire->shape[2]);
+        AUTO_FREE uint8_t *jpeg = NULL;
+        size_t length;
+        TRY(jpeg_write(&image, QUALITY, 1, &jpeg, &length, err));
+        AUTO_FREE char *text = base64_encode(jpeg, length);
+        struct value sides =
+            view->boxes < 0 ? value_of_text("") : value_in_slot(preview, (unsigned)view->boxes);
+        json_t *boxes = json_array();
+        for (size_t i = 0; i < value_count(&sides); i += 4)
+            json_array_append_new(boxes, list_numbers(&sides, i, 4));
+        if (json_array_append_new(uses, json_pack("{si ss ss si si so}", "use", use, "field",
+                                                  wire->name, "jpeg", text, "width", view->width,
+                                                  "height", view->height, "boxes", boxes)) < 0)
+            return fail_memory(err);
+    }
+    return 0;
+}
+
+static json_t *key_of(const struct preview *preview, const struct record *record)
+{
+    struct sample sample;
+    struct error err;
+    sample_open(&sample, preview->spec->source, record_raw(record), &err);
+    json_t *key = json_text_string(*sample.key ? sample.key : text_base_name(sample.path));
+    sample_release(&sample);
+    return key;
+}
+
+/* Bad samples are left out. The stats name them. */
+static int describe(struct preview *preview, json_t **reply, struct error *err)
+{
+    json_auto_t *samples = json_array();
+    TRY(read_chosen(preview, err));
+    for (const struct chosen *chosen = preview->chosen; chosen < preview->chosen + preview->count;
+         chosen++) {
+        json_auto_t *uses = json_array();
+        for (unsigned use = 0; use < preview->uses && render_use(preview, chosen, use); use++) {
+            if (!use)
+                json_array_append_new(samples,
+                                      json_pack("{sI so so sO}", "id", (json_int_t)chosen->sample,
+                                                "key", key_of(preview, chosen->record), "values",
+                                                describe_values(preview), "uses", uses));
+            TRY(add_pictures(preview, use, uses, err));
+        }
+    }
+    *reply = json_pack("{ss sO}", "at", echo_point_names[preview->point], "samples", samples);
+    return 0;
+}
+
+static int make(struct preview *preview, enum isa isa, json_t **reply, struct error *err)
+{
+    size_t slot_bytes = preview->spec->layout.slot_bytes;
+    preview->slot.memory = mmap(NULL, slot_bytes, PROT_READ | PROT_WRITE,
+                                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    preview->renderer = renderer_new(isa, 0);
+    preview->store = store_new();
+    int result = preview->slot.memory != MAP_FAILED && preview->renderer && preview->store
+                     ? describe(preview, reply, err)
+                     : fail_memory(err);
+    if (preview->slot.memory != MAP_FAILED)
+        munmap(preview->slot.memory, slot_bytes);
+    renderer_free(preview->renderer);
+    store_free(preview->store);
+    for (unsigned i = 0; i < preview->count; i++)
+        record_release(&preview->chosen[i].record);
+    return result < 0 && result != -ENOMEM && result != -EPERM
+               ? fail(err, EBADMSG, "%s", err->message)
+               : result;
+}
+
+int service_preview(struct daemon *daemon, const struct api_call *call, json_t **reply,
+                    struct error *err)
+{
+    struct preview preview = { 0 };
+    struct stream *stream;
+    service_enter(daemon);
+    int result = stream_find(daemon, call->name, &stream, err);
+    if (result == 0)
+        result = stream_check_user(stream, &call->caller, err);
+    if (result == 0) {
+        choose(&preview, stream);
+        stream->previews++;
+    }
+    loop_unlock(daemon->loop);
+    if (result != 0)
+        return result;
+    result = make(&preview, daemon->isa, reply, err);
+    loop_lock(daemon->loop);
+    stream->previews--;
+    stream_wake(stream);
+    loop_unlock(daemon->loop);
+    return result;
+}

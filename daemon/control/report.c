@@ -1,0 +1,347 @@
+#include "daemon/control/report.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "config/field_settings.h"
+#include "config/json_text.h"
+#include "daemon/session/job.h"
+#include "daemon/stats/long_wait.h"
+#include "echo/tune/advice.h"
+
+/* A week under auto may hold thousands of retunes. Stats show the latest, /echo shows all. */
+enum { RETUNES_IN_STATS = 16 };
+
+static void set_count(json_t *object, const char *key, uint64_t count)
+{
+    json_object_set_new(object, key, json_integer((json_int_t)count));
+}
+
+/* To four significant digits, which is all that a measurement has. NAN shows as null. */
+static void set_measured(json_t *object, const char *key, double value)
+{
+    double scale = value > 0 && value < 1000 ? pow(10, 3 - floor(log10(value))) : 1;
+    json_object_set_new(object, key, json_text_number(round(value * scale) / scale));
+}
+
+/* Totals keep their microseconds, as rates are made from their differences. */
+static void set_seconds(json_t *object, const char *key, uint64_t ns)
+{
+    json_object_set_new(object, key, json_text_number(floor((double)ns / 1e3) / 1e6));
+}
+
+static void set_text(json_t *object, const char *key, const char *text)
+{
+    json_object_set_new(object, key, text ? json_text_string(text) : json_null());
+}
+
+static json_t *add_child(json_t *object, const char *key, json_t *child)
+{
+    return json_object_set_new(object, key, child) == 0 ? child : NULL;
+}
+
+static size_t count_trainers(const struct stream *stream)
+{
+    size_t count = 0;
+    LIST_EACH (const struct job, job, &stream->jobs, link)
+        count += list_length(&job->feeds);
+    return count;
+}
+
+json_t *report_status(struct daemon *daemon)
+{
+    size_t streams = 0, trainers = 0, store_bytes = 0, read_bytes = 0;
+    LIST_EACH (struct stream, stream, &daemon->streams, link) {
+        streams += !stream->removed;
+        trainers += count_trainers(stream);
+        store_bytes += store_usage(stream->store).mapped_bytes;
+        read_bytes += stream->fetcher.buffer_bytes;
+    }
+    json_t *status = json_pack("{ss ss ss si si}", "version", PACKAGE_VERSION, "io",
+                               read_backend_names[daemon->read_backend], "cpu",
+                               isa_names[daemon->isa], "threads", daemon->threads, "pid", getpid());
+    set_measured(status, "uptime_seconds", (double)(now_ns() - daemon->started_at) / SECOND);
+    set_count(status, "streams", streams);
+    set_count(status, "trainers", trainers);
+    json_t *making = add_child(status, "indexing", json_array());
+    LIST_EACH (const struct making, one, &daemon->creations, link)
+        json_array_append_new(making, json_pack("{ss sI sI}", "name", one->name, "done_bytes",
+                                                (json_int_t)one->progress.done_bytes, "total_bytes",
+                                                (json_int_t)one->progress.total_bytes));
+    json_t *memory = add_child(status, "memory", json_object());
+    set_count(memory, "budget", daemon->memory_bytes);
+    set_count(memory, "used", daemon->ring_bytes + store_bytes + read_bytes);
+    set_count(memory, "rings", daemon->ring_bytes);
+    set_count(memory, "store", store_bytes);
+    set_count(memory, "read_ahead", read_bytes);
+    return status;
+}
+
+static json_t *describe_fields(const struct stream_spec *spec)
+{
+    json_t *fields = json_object();
+    for (unsigned i = 0; i < spec->config->field_count; i++) {
+        const struct wire_field *wire = &spec->layout.fields[i];
+        json_t *field =
+            add_child(fields, wire->name, field_settings_show(&spec->config->fields[i]));
+        json_t *shape = wire->dimensions ? add_child(field, "shape", json_array()) : NULL;
+        for (unsigned d = 0; d < wire->dimensions; d++)
+            json_array_append_new(shape, !d && wire->kind == WIRE_PACKED
+                                             ? json_null()
+                                             : json_integer(wire->shape[d]));
+        set_text(field, "dtype", element_traits[wire->type].name);
+    }
+    return fields;
+}
+
+json_t *report_stream(struct stream *stream)
+{
+    const struct source *source = stream->spec->source;
+    json_t *report = json_pack("{ss}", "name", stream->name);
+    json_object_update_new(report, stream_settings(stream));
+    stream_settings_hide_secrets(report);
+
+    json_t *info = add_child(report, "info", json_object());
+    set_text(info, "format", source_format_names[source->format]);
+    set_text(info, "order", read_order_names[source->sequential ? ORDER_SHARDS : ORDER_GLOBAL]);
+    uint64_t samples = source_known_samples(source);
+    json_object_set_new(info, "samples", samples ? json_integer((json_int_t)samples) : json_null());
+    set_count(info, "files", source->paths.count);
+    set_count(info, "bytes", source->total_bytes);
+    set_count(info, "trainers", count_trainers(stream));
+    set_count(info, "owner", stream->owner);
+    json_object_set_new(info, "transient", json_boolean(stream->transient));
+    json_object_set_new(info, "fields", describe_fields(stream->spec));
+    json_t *classes =
+        add_child(info, "classes", source->classes.count ? json_array() : json_null());
+    for (size_t i = 0; i < source->classes.count; i++)
+        json_array_append_new(classes, json_text_string(source->classes.items[i]));
+    return report;
+}
+
+json_t *report_streams(struct daemon *daemon)
+{
+    json_t *streams = json_array();
+    LIST_EACH (struct stream, stream, &daemon->streams, link)
+        if (!stream->removed)
+            json_array_append_new(streams, report_stream(stream));
+    return json_pack("{so}", "streams", streams);
+}
+
+/* Factor and point are always definite here, and `auto` lists those that the controller sets. */
+static void add_echo_state(json_t *object, const struct echo_state *state)
+{
+    json_object_update_new(object, echo_settings_show(&state->settings));
+    json_t *automatic = add_child(object, "auto", json_array());
+    if (state->auto_factor)
+        json_array_append_new(automatic, json_string("factor"));
+    if (state->auto_point)
+        json_array_append_new(automatic, json_string("at"));
+}
+
+static json_t *describe_retune(uint64_t step, const struct echo_state *state, const char *reason)
+{
+    json_t *retune = json_object();
+    set_count(retune, "step", step);
+    add_echo_state(retune, state);
+    set_text(retune, "reason", reason);
+    return retune;
+}
+
+static void add_retunes(json_t *object, const struct retune_log *log, size_t most)
+{
+    json_t *retunes = add_child(object, "retunes", json_array());
+    for (size_t i = log->count - MIN(log->count, most); i < log->count; i++) {
+        const struct retune *retune = &log->retunes[i];
+        json_array_append_new(retunes,
+                              describe_retune(retune->step, &retune->after, retune->reason));
+    }
+}
+
+json_t *report_echo(struct stream *stream, const struct retune_request *request)
+{
+    json_t *report = echo_settings_show(&stream->echo);
+    json_t *jobs = add_child(report, "jobs", json_array());
+    LIST_EACH (const struct job, job, &stream->jobs, link) {
+        if (request && *request->job && strcmp(request->job, job->name) != 0)
+            continue;
+        uint64_t step =
+            request && request->step >= 0 ? (uint64_t)request->step : job_open_step(job);
+        json_t *entry = json_object();
+        set_text(entry, "job", job->name);
+        set_count(entry, "step", step);
+        add_echo_state(entry, retune_log_state(&job->log, step));
+        if (!request) {
+            add_echo_state(add_child(entry, "initial", json_object()), &job->log.initial);
+            add_retunes(entry, &job->log, SIZE_MAX);
+        }
+        json_array_append_new(jobs, entry);
+    }
+    return report;
+}
+
+static void add_totals(json_t *object, const struct totals *totals)
+{
+    set_count(object, "steps", totals->steps);
+    set_count(object, "fresh", totals->fresh);
+    set_count(object, "delivered", totals->delivered);
+    set_count(object, "bad", totals->bad);
+    set_seconds(object, "busy_seconds", totals->busy_ns);
+    set_seconds(object, "waited_seconds", totals->waited_ns);
+    json_t *store = add_child(object, "store", json_object());
+    set_count(store, "hits", totals->hits);
+    set_count(store, "misses", totals->misses);
+}
+
+static bool is_evaluation(const struct stream *stream)
+{
+    return stream->spec->config->mode == MODE_EVAL;
+}
+
+static void add_choice(json_t *object, const struct stream *stream, const struct echo_state *state)
+{
+    double factor = is_evaluation(stream) ? 1 : echo_state_choice(state).factor;
+    json_object_set_new(object, "factor", json_text_number(factor));
+    set_text(object, "at", echo_point_names[state->settings.point]);
+}
+
+/* Without a job, or too few steps, the figures are null. */
+static void add_verdict(json_t *object, const struct job *job, const struct supply *supply)
+{
+    char advice[ADVICE_BYTES] = "no trainer is attached";
+    const char *bottleneck = NULL;
+    bool known = job && supply->pace.known;
+    if (job) {
+        const struct echo_state *state = is_evaluation(job->stream) ? NULL : job_echo(job);
+        struct echo_choice choice =
+            state ? echo_state_choice(state) : (struct echo_choice){ 1, AFTER_DECODE };
+        bottleneck = bottleneck_names[supply_bottleneck(supply, choice)];
+        advice_write(advice, supply, state);
+    }
+    set_measured(object, "ratio", known ? supply_ratio(supply) : NAN);
+    set_measured(object, "stall", job ? supply->pace.stall : NAN);
+    set_measured(object, "step_seconds", known ? supply->pace.step : NAN);
+    set_text(object, "bottleneck", bottleneck);
+    set_text(object, "advice", advice);
+}
+
+static json_t *describe_trainer(const struct feed *feed, const struct supply *job_supply,
+                                int64_t now)
+{
+    struct supply supply = *job_supply;
+    supply.pace = feed_pace(feed, now);
+    json_t *trainer = json_object();
+    set_text(trainer, "job", feed->job->name);
+    set_count(trainer, "rank", feed->plan.order.rank);
+    set_count(trainer, "world_size", feed->plan.order.world_size);
+    set_count(trainer, "pid", (uint64_t)feed->pid);
+    json_object_set_new(trainer, "direct", json_boolean(feed->direct));
+    set_count(trainer, "step", feed->next_take);
+    set_count(trainer, "slots", feed->slot_count);
+    add_totals(trainer, &feed->totals);
+    add_verdict(trainer, feed->job, &supply);
+    return trainer;
+}
+
+static json_t *describe_job(const struct job *job, const struct supply *supply)
+{
+    json_t *report = json_object();
+    set_text(report, "job", job->name);
+    add_echo_state(report, job_echo(job));
+    add_choice(report, job->stream, job_echo(job));
+    add_totals(report, &job->totals);
+    add_verdict(report, job, supply);
+    set_measured(report, "fresh_per_second", average_or(&job->fresh_rate, 0));
+    set_measured(report, "delivered_per_second", average_or(&job->delivered_rate, 0));
+    add_retunes(report, &job->log, RETUNES_IN_STATS);
+    return report;
+}
+
+static void add_stage(json_t *stages, const char *name, double recent, int64_t total_ns,
+                      uint64_t samples)
+{
+    json_t *stage = add_child(stages, name, json_object());
+    set_measured(stage, "recent_microseconds", recent * 1e6);
+    set_measured(stage, "mean_microseconds", (double)total_ns / 1e3 / (double)samples);
+    set_seconds(stage, "seconds", (uint64_t)total_ns);
+    set_count(stage, "samples", samples);
+}
+
+static void add_costs(json_t *stats, struct stream *stream, int64_t now)
+{
+    static const char *const names[WORK_KINDS] = { "decode", "augment", "after_crop", "copy" };
+    const struct stream_meter *meter = &stream->meter;
+    set_count(stats, "bytes_read", stream->fetcher.inputs.bytes);
+    set_measured(stats, "bytes_read_per_second", average_or(&meter->byte_rate, 0));
+    json_t *stages = add_child(stats, "stages", json_object());
+    add_stage(stages, "read", measure_read_seconds(stream), fetcher_busy_ns(&stream->fetcher, now),
+              stream->fetcher.reads);
+    for (unsigned kind = 0; kind < WORK_KINDS; kind++)
+        add_stage(stages, names[kind], average_or(&meter->stages[kind], NAN), meter->work.ns[kind],
+                  meter->work.count[kind]);
+
+    struct store_usage usage = store_usage(stream->store);
+    json_t *store = json_object_get(stats, "store");
+    set_count(store, "bytes", usage.used_bytes);
+    set_count(store, "mapped_bytes", usage.mapped_bytes);
+    set_count(store, "limit_bytes", usage.limit_bytes);
+}
+
+static void add_errors(json_t *stats, const struct bad_samples *record)
+{
+    json_t *errors = add_child(stats, "errors", json_array());
+    for (uint64_t i = record->distinct - MIN(record->distinct, RECENT_BAD_SAMPLES);
+         i < record->distinct; i++) {
+        const struct bad_sample *bad = record->recent[i % RECENT_BAD_SAMPLES];
+        if (bad)
+            json_array_append_new(errors, json_pack("{sIss}", "sample", (json_int_t)bad->sample,
+                                                    "message", bad->message));
+    }
+}
+
+json_t *report_stats(struct stream *stream)
+{
+    int64_t now = now_ns();
+    measure_update(stream, now);
+    json_t *jobs = json_array(), *trainers = json_array();
+    /* The stream's own figures are those of the job that waits most. */
+    const struct job *worst = NULL;
+    struct supply worst_supply = { 0 };
+    LIST_EACH (const struct job, job, &stream->jobs, link) {
+        struct supply supply = measure_supply(job, now);
+        json_array_append_new(jobs, describe_job(job, &supply));
+        LIST_EACH (const struct feed, feed, &job->feeds, job_link)
+            json_array_append_new(trainers, describe_trainer(feed, &supply, now));
+        if (!worst || supply.pace.stall > worst_supply.pace.stall) {
+            worst = job;
+            worst_supply = supply;
+        }
+    }
+
+    struct retune_log defaults;
+    retune_log_init(&defaults, &stream->echo);
+    json_t *stats = json_object();
+    add_choice(stats, stream, worst ? job_echo(worst) : &defaults.initial);
+    add_verdict(stats, worst, &worst_supply);
+    add_totals(stats, &stream->totals);
+    add_costs(stats, stream, now);
+    json_object_set_new(stats, "jobs", jobs);
+    json_object_set_new(stats, "trainers", trainers);
+    add_errors(stats, &stream->bad);
+    json_t *warnings = add_child(stats, "warnings", json_array());
+    if (*stream->mixing.warning)
+        json_array_append_new(warnings, json_text_string(stream->mixing.warning));
+    struct error silence;
+    if (silence_describe(stream, now, &silence))
+        json_array_append_new(warnings, json_text_string(silence.message));
+    return stats;
+}
+
+json_t *report_all_stats(struct daemon *daemon)
+{
+    json_t *streams = json_object();
+    LIST_EACH (struct stream, stream, &daemon->streams, link)
+        if (!stream->removed)
+            json_object_set_new(streams, stream->name, report_stats(stream));
+    return json_pack("{so so}", "status", report_status(daemon), "streams", streams);
+}

@@ -1,0 +1,34 @@
+/* A batch is one slot of a trainer's ring, and the rows that are being put into it. */
+#pragma once
+#include "daemon/flow/bad_samples.h"
+#include "daemon/flow/shared_read.h"
+#include "daemon/flow/totals.h"
+
+enum batch_state {
+    BATCH_FREE,
+    BATCH_FILLING,
+    BATCH_SENT,
+    BATCH_HELD,
+    BATCH_ABANDONED, /* free once the workers have returned its rows */
+};
+
+struct batch {
+    enum batch_state state;
+    uint64_t step;
+    struct slot slot;
+    struct row *rows;
+    uint32_t row_count, unfinished;
+    struct totals counts;
+    struct list bad;      /* struct bad_sample */
+    struct error failure; /* code 0: none */
+};
+
+void batch_begin(struct batch *batch, uint64_t step);
+void batch_finish_row(struct row *row);
+void batch_note_bad(struct batch *batch, const struct bad_sample *bad);
+/* Keeps the first failure. */
+void batch_fail(struct batch *batch, const struct error *err);
+/* Closes the gaps that dropped rows left, and counts the rest. */
+void batch_seal(struct batch *batch, const struct stream_spec *spec);
+/* Gives the batch up, in whatever state. Items that it waited for are the caller's to advance. */
+void batch_release(struct batch *batch);

@@ -1,0 +1,3 @@
+libcore_a_SOURCES += \
+	%D%/kept.c %D%/kept.h %D%/probe.c %D%/render.c %D%/render.h %D%/render_values.c \
+	%D%/rendering.h %D%/spec.c %D%/spec.h

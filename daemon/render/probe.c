@@ -1,0 +1,113 @@
+/* The first good sample sets the shapes of a stream's fields, and others are checked against it. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "daemon/render/spec.h"
+#include "echo/augment/recipe.h"
+#include "io/codec/image.h"
+#include "io/source/walk.h"
+
+enum { GOOD_PROBES = 32, GOOD_SEQUENTIAL_PROBES = 8, MAX_PROBES = 1024 };
+
+static int probe_view(struct stream_spec *spec, struct view *view, struct image_decoder *decoder,
+                      const struct sample *sample, struct error *err)
+{
+    const struct field_config *field = &spec->config->fields[view->field];
+    const struct value *value = &sample->values[view->field];
+    struct image_info info;
+    struct recipe recipe;
+    TRY(image_open(decoder, value->bytes, value->length, field->exif, &info, err));
+    TRY(recipe_draw(&recipe, &field->augment, 0, field->augment.count, info.width, info.height,
+                    NULL, 0, err));
+    if (spec->probed)
+        return spec_check_shape(spec, view, recipe.width, recipe.height, err);
+    view->width = recipe.width;
+    view->height = recipe.height;
+    TRY(recipe_draw(&recipe, &field->augment, 0, view->cut, info.width, info.height, NULL, 0, err));
+    view->crop_width = recipe.width;
+    view->crop_height = recipe.height;
+    return 0;
+}
+
+static int probe_size(struct stream_spec *spec, unsigned field, const struct value *value,
+                      struct error *err)
+{
+    struct sized_field *sized = &spec->sized[field];
+    sized->total_bytes += value->length;
+    sized->largest_bytes = MAX(sized->largest_bytes, value->length);
+    if (spec->config->fields[field].kind != FIELD_NPY)
+        return 0;
+    bool varies = spec->probed && value->form.shape[0] != sized->form.shape[0];
+    /* An empty list may not say what it would hold. */
+    if (!sized->typed)
+        sized->form = value->form;
+    sized->typed |= value->length > 0;
+    sized->ragged |=
+        sized->form.dimensions && (varies || !value->length || spec->config->fields[field].ragged);
+    return spec_check_form(spec, field, value, err);
+}
+
+static int probe_fields(struct stream_spec *spec, struct image_decoder *decoder,
+                        struct sample *sample, struct error *err)
+{
+    TRY(sample_find_fields(sample, spec->config, err));
+    for (unsigned i = 0; i < spec->view_count; i++)
+        TRY(probe_view(spec, &spec->views[i], decoder, sample, err));
+    for (unsigned i = 0; i < spec->config->field_count; i++)
+        TRY(probe_size(spec, i, &sample->values[i], err));
+    if (!spec->probed++)
+        snprintf(spec->shape_origin, sizeof spec->shape_origin, "%.255s",
+                 *sample->key ? sample->key : sample->path);
+    spec->probed_bytes += sample->raw.length;
+    return 0;
+}
+
+static int probe_record(struct stream_spec *spec, struct image_decoder *decoder,
+                        const struct record *record, struct error *err)
+{
+    struct sample sample;
+    int result = sample_open(&sample, spec->source, record_raw(record), err);
+    if (result == 0)
+        result = probe_fields(spec, decoder, &sample, err);
+    if (result < 0)
+        sample_blame(&sample, err);
+    sample_release(&sample);
+    return result;
+}
+
+static int probe_records(struct stream_spec *spec, struct image_decoder *decoder, struct walk *walk,
+                         struct error *err)
+{
+    struct error first_bad = { 0 };
+    while (spec->probed < (spec->source->sequential ? GOOD_SEQUENTIAL_PROBES : GOOD_PROBES)) {
+        struct record *record;
+        int result = walk_next(walk, &record, err);
+        TRY(result);
+        if (!result)
+            break;
+        result = probe_record(spec, decoder, record, err);
+        record_release(&record);
+        if (result != -EBADMSG)
+            TRY(result);
+        else if (!first_bad.code)
+            first_bad = *err;
+    }
+    if (!walk->count)
+        return fail(err, ENOENT, "%s: the source is empty; pack it again",
+                    spec->source->paths.items[0]);
+    return spec->probed
+               ? 0
+               : fail(err, EBADMSG,
+                      "most samples are bad (all %" PRIu64 " that were tried); the first: %s",
+                      walk->count, first_bad.message);
+}
+
+int spec_probe(struct stream_spec *spec, struct error *err)
+{
+    struct image_decoder *decoder = image_decoder_new(ISA_SCALAR);
+    struct walk walk = { .source = spec->source, .tour = MAX_PROBES };
+    int result = decoder ? probe_records(spec, decoder, &walk, err) : fail_memory(err);
+    walk_end(&walk);
+    image_decoder_free(decoder);
+    return result;
+}

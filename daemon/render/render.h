@@ -1,0 +1,60 @@
+/* The workers' job: make the rows that wait for one read, from its bytes or from what is kept, and
+ * keep what later uses need. The bytes never depend on which of those ways was taken. */
+#pragma once
+#include <stdatomic.h>
+
+#include "base/cpu.h"
+#include "daemon/render/kept.h"
+#include "echo/plan/order.h"
+
+/* A ring slot while workers fill it. They only ever write to it. */
+struct slot {
+    uint8_t *memory;
+    atomic_size_t string_bytes[MAX_FIELDS];
+};
+
+struct render_row {
+    struct list link;
+    struct slot *slot;
+    uint32_t index;
+    uint8_t use, point;
+    bool direct;                /* the trainer can take it from the store */
+    struct store_block *pinned; /* where it was left for that trainer */
+};
+
+enum work_kind { WORK_DECODE, WORK_AUGMENT, WORK_FINISH, WORK_COPY, WORK_KINDS };
+
+struct work {
+    int64_t ns[WORK_KINDS];
+    uint64_t count[WORK_KINDS];
+    double single_decode_ns; /* what the decodes would have taken for one crop each */
+    double union_ratios, union_decodes;
+};
+
+/* A worker has all of this to itself while it renders. */
+struct render {
+    const struct stream_spec *spec;
+    struct store *store;
+    struct pass_sample planned; /* keys the random choices */
+    uint64_t sample;            /* the planned one, or its substitute */
+    struct raw_sample raw;      /* its bytes are null if the item doesn't have them */
+    struct list rows;
+    struct needs needs; /* of the uses after these rows */
+    struct kept kept;
+
+    int result; /* -EBADMSG for a bad sample */
+    char *failure;
+    bool decoded;
+    struct work work;
+    union number *numbers; /* one for each field */
+};
+
+struct renderer;
+
+/* Working memory for an image of more than `keep_bytes` is freed right after it.
+ * Returns null when memory runs out. */
+struct renderer *renderer_new(enum isa isa, size_t keep_bytes);
+void renderer_free(struct renderer *renderer);
+void render_run(struct renderer *renderer, struct render *render);
+/* What a list of rows asks for. */
+struct needs render_rows_needs(const struct list *rows);

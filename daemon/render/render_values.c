@@ -1,0 +1,109 @@
+#include "base/text.h"
+#include "daemon/render/rendering.h"
+
+/* The block starts with the values, which point into it. */
+void rendering_keep_values(struct rendering *rendering)
+{
+    const struct stream_config *config = rendering->spec->config;
+    size_t header_bytes = config->field_count * sizeof rendering->values[0], bytes = header_bytes;
+    for (unsigned i = 0; i < config->field_count; i++)
+        bytes += field_is_string(&config->fields[i]) ? rendering->values[i].length : 0;
+    struct store_block *block = rendering->kept->strings = rendering_try_to_keep(rendering, bytes);
+    if (!block)
+        return;
+    struct value *values = memcpy(block->data, rendering->values, header_bytes);
+    uint8_t *next = block->data + header_bytes;
+    for (unsigned i = 0; i < config->field_count; i++) {
+        if (field_is_string(&config->fields[i])) {
+            values[i].bytes = next;
+            next = mempcpy(next, rendering->values[i].bytes, values[i].length);
+        }
+    }
+}
+
+void rendering_set_place(const struct rendering *rendering, const struct render_row *row,
+                         unsigned field, struct wire_place place)
+{
+    uint8_t *places = row->slot->memory + rendering->spec->layout.fields[field].places_offset;
+    ((struct wire_place *)places)[row->index] = place;
+}
+
+/* Finds room in the slot for a packed row. */
+static int pack(struct rendering *rendering, const struct render_row *row, unsigned field,
+                size_t length, uint8_t **out)
+{
+    const struct wire_field *wire = &rendering->spec->layout.fields[field];
+    size_t offset = atomic_fetch_add(&row->slot->string_bytes[field], length),
+           capacity = rendering->spec->sized[field].capacity;
+    if (offset + length > capacity)
+        return fail(rendering->err, EFBIG,
+                    "field \"%s\" is far longer here (%s) than in the first samples, and a batch "
+                    "has room for %s; set its \"max_bytes\"",
+                    wire->name, text_size(length).text, text_size(capacity).text);
+    rendering_set_place(rendering, row, field, (struct wire_place){ offset, (uint32_t)length, 0 });
+    *out = row->slot->memory + wire->data_offset + offset;
+    return 0;
+}
+
+static int write_boxes(struct rendering *rendering, const struct render_row *row,
+                       const struct view *view)
+{
+    const struct stream_config *config = rendering->spec->config;
+    const struct boxes *boxes = &rendering->renderer->boxes;
+    uint8_t *out;
+    TRY(rendering_draw(rendering, view, row_is_from_crops(row) ? FROM_CROP : WHOLE, row_output(row),
+                       NULL));
+    TRY(pack(rendering, row, (unsigned)view->boxes, boxes->count * sizeof(float[4]), &out));
+    for (const struct box *box = boxes->all; box < boxes->all + boxes->count; box++)
+        out = mempcpy(
+            out,
+            (float[]){ (float)box->left, (float)box->top, (float)box->right, (float)box->bottom },
+            sizeof(float[4]));
+    for (unsigned field = 0; field < config->field_count; field++) {
+        const struct value *labels = &rendering->values[field];
+        if (strcmp(config->fields[field].of, config->fields[view->boxes].name) != 0)
+            continue;
+        size_t each = element_traits[labels->form.type].bytes;
+        TRY(pack(rendering, row, field, boxes->count * each, &out));
+        for (size_t i = 0; i < boxes->count; i++)
+            out = mempcpy(out, labels->bytes + boxes->all[i].origin * each, each);
+    }
+    return 0;
+}
+
+static int write_value(struct rendering *rendering, const struct render_row *row, unsigned index)
+{
+    const struct field_config *field = &rendering->spec->config->fields[index];
+    const struct wire_field *wire = &rendering->spec->layout.fields[index];
+    size_t each = element_traits[wire->type].bytes;
+    uint8_t *out = row->slot->memory + wire->data_offset;
+    if (!field_is_string(field)) {
+        memcpy(out + row->index * each, &rendering->render->numbers[index], each);
+        return 0;
+    }
+    const struct value *value = &rendering->values[index];
+    size_t length = value_count(value) * each;
+    if (field->kind == FIELD_NPY)
+        TRY(spec_check_form(rendering->spec, index, value, rendering->err));
+    if (wire->kind == WIRE_PACKED)
+        TRY(pack(rendering, row, index, length, &out));
+    else
+        out += row->index * length;
+    value_write_as(value, wire->type, out);
+    return 0;
+}
+
+int rendering_write_values(struct rendering *rendering, const struct render_row *row)
+{
+    const struct stream_spec *spec = rendering->spec;
+    uint8_t *slot = row->slot->memory;
+    ((int64_t *)(slot + spec->layout.ids_offset))[row->index] = (int64_t)rendering->render->sample;
+    ((int64_t *)(slot + spec->layout.uses_offset))[row->index] = row->use;
+    for (unsigned i = 0; i < spec->config->field_count; i++)
+        if (spec->config->fields[i].kind != FIELD_IMAGE && !*spec->config->fields[i].of)
+            TRY(write_value(rendering, row, i));
+    for (unsigned i = 0; i < spec->view_count; i++)
+        if (spec->views[i].boxes >= 0)
+            TRY(write_boxes(rendering, row, &spec->views[i]));
+    return 0;
+}

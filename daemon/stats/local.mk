@@ -1,0 +1,2 @@
+libcore_a_SOURCES += \
+	%D%/long_wait.c %D%/long_wait.h %D%/measure.c %D%/measure.h %D%/mixing.c %D%/mixing.h

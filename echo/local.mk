@@ -1,0 +1,2 @@
+libcore_a_SOURCES += \
+	%D%/store.c %D%/store.h

@@ -1,0 +1,3 @@
+libcore_a_SOURCES += \
+	%D%/order.c %D%/order.h %D%/payout.c %D%/plan.c %D%/plan.h %D%/retunes.c %D%/retunes.h \
+	%D%/schedule.c %D%/schedule.h %D%/schedule_state.h %D%/shuffle.c %D%/spaced.c

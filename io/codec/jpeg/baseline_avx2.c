@@ -1,0 +1,370 @@
+/* Walks a scan's MCUs: it passes over or jumps past those outside the region, and turns the others
+ * into pixels a row at a time. */
+#include "base/array.h"
+#include "base/crc32c.h"
+#include "io/codec/jpeg/baseline.h"
+#include "io/codec/jpeg/baseline_kernels.h"
+#include "io/codec/jpeg/huffman.h"
+
+enum {
+    MAX_MCU_BLOCKS = 6,
+    GROUP_MCUS = 8, /* are decoded before they are transformed, to stay in the nearest cache */
+    RING_ROWS = 32, /* two rows of MCUs, as upsampling looks across their border */
+    MARGIN = 64,
+    MIN_MARKED_BYTES = 8192,
+    BYTES_A_MARK = 640,
+    MOST_MARKS_A_ROW = 6,
+};
+
+struct baseline {
+    struct huffman dc[3], ac[3];
+    /* Luma's two rows of blocks, and each chroma's one. */
+    _Alignas(VECTOR_BYTES) int16_t coefficients[4][GROUP_MCUS * PAIR_VALUES];
+    struct scratch data, planes;
+    uint32_t *segment_ends; /* in the data, for each restart interval */
+    size_t segment_capacity;
+};
+
+struct scan {
+    struct baseline *memory;
+    const struct pixels *out;
+    unsigned components, across, down; /* luma's blocks in an MCU */
+    uint32_t columns, rows, restart_interval;
+    uint32_t chroma_width, chroma_height;
+    const uint16_t *quantisers[3];
+    unsigned block_count;
+    struct block {
+        const struct huffman *dc, *ac;
+        unsigned component, strip, place;
+    } blocks[MAX_MCU_BLOCKS];
+
+    const uint8_t *data;
+    size_t data_bytes, segment_count;
+    struct bit_reader reader;
+    int16_t dc[3];
+    uint32_t mcu, segment;
+    struct landmarks *marks;
+    uint32_t mark_spacing, marks_a_row;
+
+    uint32_t first_column, end_column;
+    uint8_t *planes[3], *doubled[2];
+    size_t stride;
+};
+
+struct baseline *baseline_new(void)
+{
+    struct baseline *baseline = aligned_alloc(VECTOR_BYTES, sizeof *baseline);
+    return baseline ? memset(baseline, 0, sizeof *baseline) : NULL;
+}
+
+void baseline_trim(struct baseline *baseline, size_t keep_bytes)
+{
+    scratch_trim(&baseline->data, keep_bytes);
+    scratch_trim(&baseline->planes, keep_bytes);
+}
+
+void baseline_free(struct baseline *baseline)
+{
+    if (!baseline)
+        return;
+    baseline_trim(baseline, 0);
+    free(baseline->segment_ends);
+    free(baseline);
+}
+
+/* Components that share a table share its lookups too, which leaves more of the cache. */
+static bool add_component(struct scan *scan, const struct jpeg_decompress_struct *jpeg,
+                          unsigned index)
+{
+    const jpeg_component_info *info = &jpeg->comp_info[index];
+    unsigned own =
+        index == 2 && info->dc_tbl_no == info[-1].dc_tbl_no && info->ac_tbl_no == info[-1].ac_tbl_no
+            ? 1
+            : index;
+    struct huffman *dc = &scan->memory->dc[own], *ac = &scan->memory->ac[own];
+    if (jpeg->cur_comp_info[index] != info ||
+        (index && (info->h_samp_factor != 1 || info->v_samp_factor != 1)) ||
+        (unsigned)(info->dc_tbl_no | info->ac_tbl_no | info->quant_tbl_no) >= NUM_HUFF_TBLS ||
+        !jpeg->quant_tbl_ptrs[info->quant_tbl_no] ||
+        !huffman_prepare(dc, jpeg->dc_huff_tbl_ptrs[info->dc_tbl_no], false) ||
+        !huffman_prepare(ac, jpeg->ac_huff_tbl_ptrs[info->ac_tbl_no], true))
+        return false;
+    scan->quantisers[index] = jpeg->quant_tbl_ptrs[info->quant_tbl_no]->quantval;
+    for (unsigned i = 0; i < (index ? 1 : scan->across * scan->down); i++)
+        scan->blocks[scan->block_count++] =
+            (struct block){ dc, ac, index, index ? index + 1 : i / 2, i % 2 };
+    return true;
+}
+
+static bool describe(struct scan *scan, const struct jpeg_decompress_struct *jpeg)
+{
+    bool grey = jpeg->num_components == 1;
+    scan->components = (unsigned)jpeg->num_components;
+    scan->across = (unsigned)jpeg->comp_info->h_samp_factor;
+    scan->down = (unsigned)jpeg->comp_info->v_samp_factor;
+    /* libjpeg upsamples the narrowest images in another way. */
+    if (jpeg->progressive_mode || jpeg->arith_code || jpeg->data_precision != 8 ||
+        jpeg->comps_in_scan != jpeg->num_components ||
+        (!grey && (jpeg->jpeg_color_space != JCS_YCbCr || scan->out->channels != 3)) ||
+        scan->across > (grey ? 1 : 2) || scan->down > scan->across || jpeg->image_width < 16)
+        return false;
+    scan->columns = (uint32_t)divide_up(jpeg->image_width, 8 * scan->across);
+    scan->rows = (uint32_t)divide_up(jpeg->image_height, 8 * scan->down);
+    scan->chroma_width = (uint32_t)divide_up(jpeg->image_width, scan->across);
+    scan->chroma_height = (uint32_t)divide_up(jpeg->image_height, scan->down);
+    scan->restart_interval = jpeg->restart_interval ? jpeg->restart_interval : UINT32_MAX;
+    for (unsigned i = 0; i < scan->components; i++)
+        if (!add_component(scan, jpeg, i))
+            return false;
+    return true;
+}
+
+/* Stops at any marker but the next restart. */
+static bool unstuff(struct scan *scan, const uint8_t *at, size_t length)
+{
+    const size_t padding = (size_t)MAX_MCU_BLOCKS * MOST_BLOCK_BYTES + VECTOR_BYTES;
+    struct baseline *memory = scan->memory;
+    const uint8_t *end = at + length;
+    uint8_t *data = length < 256 * MIB ? scratch_get(&memory->data, length + padding) : NULL,
+            *out = data;
+    for (; data; at += 2) {
+        if (!ARRAY_RESERVE(memory->segment_ends, memory->segment_capacity, scan->segment_count + 1))
+            return false;
+        out = baseline_unstuff(&at, end, out);
+        memory->segment_ends[scan->segment_count] = (uint32_t)(out - data);
+        if (end - at < 2 || at[1] != JPEG_RST0 + scan->segment_count++ % 8)
+            break;
+    }
+    if (data)
+        memset(out, 0, padding);
+    scan->data = data;
+    scan->data_bytes = (size_t)(out - data);
+    return data && scan->segment_count;
+}
+
+static bool make_planes(struct scan *scan)
+{
+    struct region region = scan->out->region;
+    uint32_t width = 8 * scan->across;
+    scan->first_column = (uint32_t)region.x / width;
+    scan->end_column = (uint32_t)divide_up((uint32_t)(region.x + region.width), width);
+    scan->stride =
+        round_up((size_t)(scan->end_column - scan->first_column) * width + 2 * (size_t)MARGIN,
+                 128) +
+        64;
+    uint8_t *memory = scratch_get(&scan->memory->planes, (3 * RING_ROWS + 2) * scan->stride);
+    for (size_t i = 0; memory && i < 3; i++)
+        scan->planes[i] = memory + i * RING_ROWS * scan->stride + MARGIN;
+    for (size_t i = 0; memory && i < 2; i++)
+        scan->doubled[i] = memory + (3 * (size_t)RING_ROWS + i) * scan->stride;
+    return memory && (uint32_t)region.x % width == 0;
+}
+
+static void enter_segment(struct scan *scan, uint32_t segment)
+{
+    scan->segment = segment;
+    scan->mcu = segment ? segment * scan->restart_interval : 0;
+    scan->reader =
+        bits_at(scan->data, segment ? 8 * (uint64_t)scan->memory->segment_ends[segment - 1] : 0);
+    memset(scan->dc, 0, sizeof scan->dc);
+}
+
+/* `place` is the first MCU's in its group. The MCUs lie within one restart interval. */
+HUFFMAN_LOOP bool run_mcus(struct scan *scan, uint32_t count, uint32_t place, bool store)
+{
+    struct bit_reader reader = scan->reader;
+    uint64_t end = 8 * (uint64_t)scan->memory->segment_ends[scan->segment];
+    for (uint32_t i = 0; i < count; i++) {
+        for (const struct block *block = scan->blocks; block < scan->blocks + scan->block_count;
+             block++) {
+            size_t column =
+                block->component ? place + i : (place + i) * scan->across + block->place;
+            int16_t *out = store ? scan->memory->coefficients[block->strip] +
+                                       column / 2 * PAIR_VALUES + column % 2 * 8
+                                 : NULL;
+            if (!huffman_block(&reader, block->dc, block->ac, &scan->dc[block->component], out,
+                               store))
+                return false;
+        }
+        if (bits_position(&reader, scan->data) > end)
+            return false;
+    }
+    scan->reader = reader;
+    return true;
+}
+
+BASELINE_KERNEL __attribute__((noinline)) static bool decode_mcus(struct scan *scan, uint32_t count,
+                                                                  uint32_t place)
+{
+    return run_mcus(scan, count, place, true);
+}
+
+BASELINE_KERNEL __attribute__((noinline)) static bool pass_mcus(struct scan *scan, uint32_t count)
+{
+    return run_mcus(scan, count, 0, false);
+}
+
+static uint32_t mcu_of_mark(const struct scan *scan, uint32_t mark)
+{
+    return mark / scan->marks_a_row * scan->columns + mark % scan->marks_a_row * scan->mark_spacing;
+}
+
+/* Goes on to the MCU `end`, and notes the landmarks on the way. */
+static bool advance(struct scan *scan, uint32_t end, bool store)
+{
+    struct landmarks *marks = scan->marks;
+    for (uint32_t start = scan->mcu; scan->mcu < end;) {
+        if (scan->mcu / scan->restart_interval != scan->segment) {
+            if (scan->segment + 1 >= scan->segment_count)
+                return false;
+            enter_segment(scan, scan->segment + 1);
+        }
+        if (marks && marks->known < marks->count && mcu_of_mark(scan, marks->known) == scan->mcu)
+            marks->all[marks->known++] =
+                (struct landmark){ (uint32_t)bits_position(&scan->reader, scan->data),
+                                   { scan->dc[0], scan->dc[1], scan->dc[2] } };
+        uint32_t count =
+            MIN(end - scan->mcu, scan->restart_interval - scan->mcu % scan->restart_interval);
+        if (marks && marks->known < marks->count)
+            count = MIN(count, mcu_of_mark(scan, marks->known) - scan->mcu);
+        if (!(store ? decode_mcus(scan, count, scan->mcu - start) : pass_mcus(scan, count)))
+            return false;
+        scan->mcu += count;
+    }
+    return true;
+}
+
+/* By the nearest landmark or restart before it. Restarts are passed through where landmarks are
+ * still being made, since those have to be made in order. */
+static bool go_to(struct scan *scan, uint32_t mcu)
+{
+    const struct landmarks *marks = scan->marks;
+    uint32_t segment = mcu / scan->restart_interval;
+    if (marks && marks->known) {
+        uint32_t mark =
+            MIN(mcu / scan->columns * scan->marks_a_row + mcu % scan->columns / scan->mark_spacing,
+                marks->known - 1);
+        if (mcu_of_mark(scan, mark) > scan->mcu) {
+            struct landmark at = marks->all[mark];
+            scan->mcu = mcu_of_mark(scan, mark);
+            scan->segment = scan->mcu / scan->restart_interval;
+            if (scan->segment >= scan->segment_count || at.bit > 8 * scan->data_bytes)
+                return false;
+            scan->reader = bits_at(scan->data, at.bit);
+            for (size_t i = 0; i < 3; i++)
+                scan->dc[i] = at.dc[i];
+        }
+    } else if (!marks && segment > scan->segment && segment < scan->segment_count) {
+        enter_segment(scan, segment);
+    }
+    return advance(scan, mcu, false);
+}
+
+static uint8_t *plane_row(const struct scan *scan, size_t component, uint32_t row)
+{
+    return scan->planes[component] + row % RING_ROWS * scan->stride;
+}
+
+static bool transform_group(struct scan *scan, uint32_t row, uint32_t column, uint32_t count)
+{
+    bool sound = true;
+    for (unsigned strip = 0; strip < scan->components + 1; strip++) {
+        unsigned component = strip ? strip - 1 : 0, across = component ? 1 : scan->across;
+        if (strip == 1 && scan->down == 1)
+            continue;
+        uint8_t *out =
+            plane_row(scan, component, 8 * (component ? row : row * scan->down + strip)) +
+            (size_t)(column - scan->first_column) * 8 * across;
+        sound &= baseline_inverse_dct(scan->memory->coefficients[strip],
+                                      divide_up((size_t)count * across, 2),
+                                      scan->quantisers[component], out, scan->stride);
+    }
+    return sound;
+}
+
+static bool decode_row(struct scan *scan, uint32_t row)
+{
+    if (!go_to(scan, row * scan->columns + scan->first_column))
+        return false;
+    for (uint32_t column = scan->first_column; column < scan->end_column; column += GROUP_MCUS) {
+        uint32_t count = MIN(scan->end_column - column, (uint32_t)GROUP_MCUS);
+        if (!advance(scan, scan->mcu + count, true) || !transform_group(scan, row, column, count))
+            return false;
+    }
+    /* Upsampling repeats chroma's edges. At a crop's edge that is wrong, and lies in its margin. */
+    size_t width = MIN(8 * scan->end_column, scan->chroma_width) - 8 * scan->first_column;
+    for (uint32_t i = 0; scan->across == 2 && i < 16; i++) {
+        uint8_t *chroma = plane_row(scan, 1 + i / 8, 8 * row + i % 8);
+        chroma[-1] = chroma[0];
+        chroma[width] = chroma[width - 1];
+    }
+    return true;
+}
+
+static void write_row(const struct scan *scan, uint32_t y)
+{
+    const struct pixels *out = scan->out;
+    size_t width = (size_t)out->region.width;
+    uint8_t *to = out->data + (y - (uint32_t)out->region.y) * out->stride;
+    const uint8_t *chroma[2] = { 0 };
+    uint32_t near = y / scan->down,
+             far = y % 2 ? MIN(near + 1, scan->chroma_height - 1) : near - (near > 0);
+    for (size_t i = 0; i + 1 < scan->components; i++) {
+        chroma[i] = plane_row(scan, i + 1, near);
+        if (scan->across == 1)
+            continue;
+        baseline_upsample(chroma[i], scan->down == 2 ? plane_row(scan, i + 1, far) : NULL, width,
+                          scan->doubled[i]);
+        chroma[i] = scan->doubled[i];
+    }
+    if (out->channels == 3)
+        baseline_to_rgb(plane_row(scan, 0, y), chroma[0], chroma[1], width, to);
+    else
+        memcpy(to, plane_row(scan, 0, y), width);
+}
+
+static bool decode_region(struct scan *scan)
+{
+    uint32_t height = 8 * scan->down, context = scan->down - 1;
+    uint32_t y = (uint32_t)scan->out->region.y, end = y + (uint32_t)scan->out->region.height;
+    enter_segment(scan, 0);
+    for (uint32_t row = (y - MIN(y, context)) / height; y < end; row++) {
+        if (!decode_row(scan, row))
+            return false;
+        for (; y < end && (y + context < (row + 1) * height || row + 1 == scan->rows); y++)
+            write_row(scan, y);
+    }
+    return true;
+}
+
+/* The length without stuffing is sensitive to all of the data, and costs nothing. */
+static uint32_t signature_of(const struct scan *scan)
+{
+    uint32_t facts[] = { (uint32_t)scan->data_bytes, scan->columns, scan->block_count,
+                         scan->restart_interval };
+    uint32_t crc = crc32c(0, facts, sizeof facts);
+    for (size_t at = 0; at < scan->data_bytes; at += scan->data_bytes / 32)
+        crc = crc32c(crc, scan->data + at, 8);
+    return crc;
+}
+
+bool baseline_decode(struct baseline *baseline, const struct jpeg_decompress_struct *jpeg,
+                     const struct pixels *out, struct landmarks_use *marks)
+{
+    struct scan scan = { .memory = baseline, .out = out };
+    if (!describe(&scan, jpeg) || !make_planes(&scan) ||
+        !unstuff(&scan, jpeg->src->next_input_byte, jpeg->src->bytes_in_buffer))
+        return false;
+    if (marks && scan.data_bytes >= MIN_MARKED_BYTES && scan.restart_interval > scan.columns / 2) {
+        scan.mark_spacing = (uint32_t)divide_up(
+            scan.columns, CLAMP(scan.data_bytes / scan.rows / BYTES_A_MARK, 1, MOST_MARKS_A_ROW));
+        scan.marks_a_row = (uint32_t)divide_up(scan.columns, scan.mark_spacing);
+        scan.marks = landmarks_take(marks, signature_of(&scan), scan.rows * scan.marks_a_row);
+    }
+    bool decoded = decode_region(&scan);
+    if (scan.marks)
+        landmarks_return(marks, scan.marks);
+    if (!decoded)
+        memset(baseline->coefficients, 0, sizeof baseline->coefficients);
+    return decoded;
+}

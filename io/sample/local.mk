@@ -1,0 +1,3 @@
+libcore_a_SOURCES += \
+	%D%/convert.c %D%/convert.h %D%/npy.c %D%/npy.h %D%/sample.c %D%/sample.h %D%/value.c \
+	%D%/value.h

@@ -1,0 +1,50 @@
+/* One rank's records before shuffling: its shards in a seeded order, a few at a time, in turns,
+ * pass after pass. Which record comes when depends only on how many each shard has. So where those
+ * counts are known, it can run dry, naming records without reading them. */
+#pragma once
+#include "io/shards/shard_reader.h"
+
+enum { LANES = 4 };
+
+struct sequence_spec {
+    uint64_t seed, first_pass;
+    uint32_t rank, world_size, shuffle_buffer;
+    bool shuffled; /* training; an evaluation goes in source order */
+};
+
+struct named_record {
+    uint64_t pass, number, id;
+    uint32_t file;
+    struct record *record; /* null after a dry run */
+};
+
+struct interleave {
+    struct tap_room *room;
+    struct sequence_spec spec;
+    const int64_t *hints; /* counts from a saved state, or null */
+    bool dry;
+
+    uint32_t *shards, shard_count, stride, phase;
+    struct visit {
+        uint64_t pass, next;
+        uint32_t file;
+        struct tap *tap;
+    } lanes[LANES], ahead[LANES];
+    unsigned lane_count, turn;
+    uint64_t pass, ordinal;
+    uint64_t planned_pass; /* of the visit after those ahead */
+    uint32_t planned;
+};
+
+/* `room`, `spec` and `hints` are set, and the rest is zero. Call interleave_destroy afterwards. */
+int interleave_init(struct interleave *interleave, struct error *err);
+void interleave_destroy(struct interleave *interleave);
+void interleave_start_pass(struct interleave *interleave, uint64_t pass);
+int interleave_next(struct interleave *interleave, struct named_record *out, struct error *err);
+/* This rank's records in a pass, or 0 while that isn't known. */
+uint64_t interleave_pass_length(const struct interleave *interleave);
+/* Ends a dry run, and reads the named records. It sorts the list. */
+int interleave_fetch(struct interleave *interleave, struct named_record **wanted, size_t count,
+                     struct error *err);
+/* Starts reading the shards that are needed now or next. */
+int interleave_prefetch(struct interleave *interleave, struct error *err);

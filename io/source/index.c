@@ -1,0 +1,173 @@
+#include "io/source/index.h"
+
+#include <pthread.h>
+
+#include "base/log.h"
+#include "base/random.h"
+#include "io/source/splitter.h"
+
+enum { INDEX_THREADS = 8 };
+#define PROGRESS_INTERVAL (5 * SECOND)
+
+struct indexing {
+    struct source *source;
+    struct shard_index *shards;
+    struct progress *progress;
+    pthread_mutex_t lock;
+    size_t next_shard, failed_shard;
+    int64_t reported_at;
+    struct error *err; /* that of the first shard, in order, that failed */
+};
+
+static int count_shard(const struct input_context *context, uint32_t file,
+                       struct shard_index *index, struct error *err)
+{
+    struct splitter splitter;
+    int result = splitter_open(&splitter, context, file, err);
+    while (result >= 0 && (result = splitter_next(&splitter, NULL, err)) > 0)
+        index->count++;
+    memcpy(index->hidden, splitter.walk.hidden, sizeof index->hidden);
+    splitter_close(&splitter);
+    return result;
+}
+
+static int index_shard(const struct source *source, uint32_t file, struct shard_index *index,
+                       struct error *err)
+{
+    struct input_context context = { .source = source, .impatient = true };
+    if (source->sequential)
+        return count_shard(&context, file, index, err);
+    struct window window;
+    int result = window_open(&window, &context, file, err);
+    if (result == 0 && window.compressed)
+        result = fail(err, EBADMSG,
+                      "it is compressed, unlike the shards before it; set \"order\" to \"shards\"");
+    if (result == 0)
+        result = shard_scan(&window, source->format, index, err);
+    window_close(&window);
+    return result < 0 ? shard_blame(source, file, err) : 0;
+}
+
+static void report_progress(struct indexing *indexing, size_t file)
+{
+    const struct strings *paths = &indexing->source->paths;
+    if (indexing->progress)
+        indexing->progress->done_bytes += indexing->source->files[file].size;
+    if (now_ns() - indexing->reported_at < PROGRESS_INTERVAL)
+        return;
+    indexing->reported_at = now_ns();
+    log_info("indexing %s: shard %zu of %zu", paths->items[0], file + 1, paths->count);
+}
+
+static void *scan_shards(void *argument)
+{
+    struct indexing *indexing = argument;
+    struct error err;
+    pthread_mutex_lock(&indexing->lock);
+    while (indexing->next_shard < indexing->failed_shard) {
+        size_t file = indexing->next_shard++;
+        pthread_mutex_unlock(&indexing->lock);
+        int result = index_shard(indexing->source, (uint32_t)file, &indexing->shards[file], &err);
+        pthread_mutex_lock(&indexing->lock);
+        report_progress(indexing, file);
+        if (result < 0 && file < indexing->failed_shard) {
+            indexing->failed_shard = file;
+            *indexing->err = err;
+        }
+    }
+    pthread_mutex_unlock(&indexing->lock);
+    return NULL;
+}
+
+/* Saved loader states hold the fingerprint, so how it is made can never change. */
+static void append_shard(struct source *source, struct shard_index *shard, uint64_t first)
+{
+    for (size_t i = 0; i < shard->count; i++) {
+        struct index_entry entry = shard->entries[i];
+        entry.offset += entry.offset & SCATTERED ? source->piece_count : 0;
+        source->entries[first + i] = entry;
+        source->total_bytes += entry.length;
+        source->largest_bytes = MAX(source->largest_bytes, entry.length);
+        source->fingerprint = random_key(source->fingerprint, entry.signature);
+    }
+    for (size_t i = 0; i < shard->piece_count; i++)
+        source->pieces[source->piece_count++] = shard->pieces[i];
+    free(shard->entries);
+    shard->entries = NULL;
+}
+
+static int join_shards(struct source *source, struct shard_index *shards, struct error *err)
+{
+    size_t pieces = 0;
+    bool warned = false;
+    for (size_t file = 0; file < source->paths.count; file++) {
+        source->files[file].first_sample = source->samples;
+        source->samples += shards[file].count;
+        pieces += shards[file].piece_count;
+        if (*shards[file].hidden && !warned)
+            log_warning("%s: skipping hidden folders, as with %s", source->paths.items[file],
+                        shards[file].hidden);
+        warned |= *shards[file].hidden;
+    }
+    if (!source->samples)
+        return fail(err, ENOENT, "%s: the source is empty: %s; pack it again",
+                    source->paths.items[0],
+                    source->format == FORMAT_TFRECORD
+                        ? "it has no record"
+                        : "no member is named like KEY.EXTENSION, outside hidden folders");
+    if (source->sequential)
+        return 0;
+    source->entries = source_new_entries(source->samples);
+    source->pieces = calloc(pieces + 1, sizeof *source->pieces);
+    if (!source->entries || !source->pieces)
+        return fail_memory(err);
+    for (size_t file = 0; file < source->paths.count; file++) {
+        if (!shards[file].count)
+            log_warning("%s: the shard holds no sample", source->paths.items[file]);
+        append_shard(source, &shards[file], source->files[file].first_sample);
+    }
+    return 0;
+}
+
+static int build(struct source *source, struct progress *progress, struct error *err)
+{
+    size_t count = source->paths.count, started = 0;
+    AUTO_FREE struct shard_index *shards = calloc(count, sizeof *shards);
+    if (!shards)
+        return fail_memory(err);
+    for (size_t file = 0; progress && file < count; file++)
+        progress->total_bytes += source->files[file].size;
+    struct indexing indexing = { .source = source,
+                                 .shards = shards,
+                                 .progress = progress,
+                                 .lock = PTHREAD_MUTEX_INITIALIZER,
+                                 .failed_shard = count,
+                                 .reported_at = now_ns(),
+                                 .err = err };
+    /* This thread scans too, so a helper that can't start only costs time. */
+    pthread_t helpers[INDEX_THREADS - 1];
+    while (started < MIN(count - 1, COUNT_OF(helpers)) &&
+           pthread_create(&helpers[started], NULL, scan_shards, &indexing) == 0)
+        started++;
+    scan_shards(&indexing);
+    while (started)
+        pthread_join(helpers[--started], NULL);
+
+    int result =
+        indexing.failed_shard < count ? error_result(err) : join_shards(source, shards, err);
+    for (size_t file = 0; file < count; file++) {
+        free(shards[file].entries);
+        free(shards[file].pieces);
+    }
+    return result;
+}
+
+int index_shards(struct source *source, const struct index_options *options, struct error *err)
+{
+    if (options->state_dir && index_file_load(source, options->state_dir))
+        return 0;
+    TRY(build(source, options->progress, err));
+    if (options->state_dir && index_file_save(source, options->state_dir, err) < 0)
+        log_warning("%s; the index will be built again next time", err->message);
+    return 0;
+}

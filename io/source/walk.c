@@ -1,0 +1,88 @@
+#include "io/source/walk.h"
+
+#include "base/file.h"
+
+enum { TOUR_START = 16 };
+
+static int read_extent(const struct source *source, const struct extent *extent, uint8_t *out,
+                       struct error *err)
+{
+    const char *path = source->paths.items[extent->file];
+    AUTO_CLOSE int fd = source_open(source, path, err);
+    TRY(fd);
+    for (uint32_t done = 0, run; done < extent->length; done += run) {
+        uint64_t offset;
+        run = extent_run(extent, done, &offset);
+        int code = -file_read_at(fd, out + done, run, offset);
+        if (code)
+            return source_fail_access(path, code, err);
+    }
+    return 0;
+}
+
+int walk_read(const struct source *source, uint64_t index, struct record **out, struct error *err)
+{
+    struct extent extent = source_extent(source, 0, index);
+    *out = NULL;
+    if (!record_extend(out, extent.length))
+        return fail_memory(err);
+    (*out)->file = extent.file;
+    (*out)->number = raw_sample_at(source, index, NULL, 0).number;
+    (*out)->id = index;
+    int result = read_extent(source, &extent, (*out)->bytes, err);
+    if (result < 0)
+        record_release(out);
+    return result;
+}
+
+/* Steps of the golden ratio spread evenly, however soon they stop. */
+static uint64_t place_on_tour(const struct walk *walk)
+{
+    uint64_t samples = walk->source->samples, fraction = walk->count * UINT64_C(0x9e3779b97f4a7c15);
+    if (!walk->tour || walk->count < TOUR_START || samples <= 4 * (uint64_t)TOUR_START)
+        return walk->count;
+    return (uint64_t)(__extension__(unsigned __int128) fraction * samples >> 64);
+}
+
+static int next_in_sequence(struct walk *walk, struct record **out, struct error *err)
+{
+    for (; walk->file < walk->source->paths.count; walk->file++) {
+        if (!walk->splitter) {
+            walk->splitter = malloc(sizeof *walk->splitter);
+            if (!walk->splitter)
+                return fail_memory(err);
+            TRY(splitter_open(walk->splitter,
+                              &(struct input_context){ .source = walk->source, .impatient = true },
+                              walk->file, err));
+        }
+        int found = splitter_next(walk->splitter, out, err);
+        if (found > 0)
+            (*out)->id = walk->count++;
+        if (found)
+            return found;
+        walk_end(walk);
+    }
+    return 0;
+}
+
+int walk_next(struct walk *walk, struct record **out, struct error *err)
+{
+    if (walk->tour && walk->count == walk->tour)
+        return 0;
+    if (walk->source->sequential)
+        return next_in_sequence(walk, out, err);
+    if (walk->count == walk->source->samples)
+        return 0;
+    uint64_t index = place_on_tour(walk);
+    walk->count++;
+    TRY(walk_read(walk->source, index, out, err));
+    return 1;
+}
+
+void walk_end(struct walk *walk)
+{
+    if (walk->splitter)
+        splitter_close(walk->splitter);
+    free(walk->splitter);
+    walk->splitter = NULL;
+}

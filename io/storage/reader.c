@@ -1,0 +1,168 @@
+#include <inttypes.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include "base/log.h"
+#include "io/storage/access.h"
+#include "io/storage/identity.h"
+#include "io/storage/reader_backend.h"
+
+const char *const read_backend_names[] = { "io_uring", "pread" };
+
+/* Shards stay open, up to half the process's descriptors. The rest are opened for each read:
+ * access is random, so no policy of eviction would do better. */
+static atomic_size_t kept_descriptors;
+
+int reader_choose_backend(enum read_backend *backend, struct error *err)
+{
+    const char *wanted = getenv("ECHOD_IO");
+    bool chosen = wanted && *wanted;
+    *backend = READ_PREAD;
+    if (chosen && !strcasecmp(wanted, "pread"))
+        return 0;
+    if (chosen && strcasecmp(wanted, "io_uring") != 0)
+        return fail(err, EINVAL, "ECHOD_IO=%s: want io_uring or pread", wanted);
+    int refusal = -reader_probe_uring();
+    if (refusal && chosen)
+        return fail(err, refusal, "ECHOD_IO=%s: io_uring is refused here (%m); unset it", wanted);
+    if (refusal)
+        log_info("io_uring is refused here (%s); reading with pread", strerror(refusal));
+    else
+        *backend = READ_IO_URING;
+    return 0;
+}
+
+int reader_new(const struct source *source, enum read_backend backend, unsigned workers,
+               struct mailbox *finished, struct reader **out, struct error *err)
+{
+    struct reader *reader = calloc(1, sizeof *reader);
+    if (!reader)
+        return fail_memory(err);
+    reader->source = source;
+    reader->finished = finished;
+    if (!source_is_loose(source)) {
+        struct rlimit limit;
+        reader->most_kept = getrlimit(RLIMIT_NOFILE, &limit) < 0 ? 0 : limit.rlim_cur / 2;
+        reader->kept = calloc(source->paths.count, sizeof *reader->kept);
+        if (!reader->kept) {
+            free(reader);
+            return fail_memory(err);
+        }
+        for (size_t i = 0; i < source->paths.count; i++)
+            reader->kept[i].fd = -1;
+    }
+    if (backend == READ_IO_URING && reader_start_uring(reader, workers, err) < 0)
+        log_warning("%s; reading %s with pread", err->message, source->paths.items[0]);
+    if (!reader->backend && reader_start_pread(reader, err) < 0) {
+        reader_free(reader);
+        return error_result(err);
+    }
+    *out = reader;
+    return 0;
+}
+
+void reader_free(struct reader *reader)
+{
+    if (!reader)
+        return;
+    if (reader->backend)
+        reader->stop(reader);
+    for (size_t i = 0; reader->kept && i < reader->source->paths.count; i++) {
+        if (reader->kept[i].fd >= 0) {
+            close(reader->kept[i].fd);
+            kept_descriptors--;
+        }
+    }
+    free(reader->kept);
+    free(reader);
+}
+
+void reader_submit(struct reader *reader, struct list *requests)
+{
+    if (!list_empty(requests))
+        reader->submit(reader, requests);
+}
+
+void reader_explain(const struct source *source, const struct read_request *request,
+                    struct error *err)
+{
+    const char *path = source->paths.items[request->extent.file];
+    if (request->result == -EXDEV)
+        access_refuse(path, err);
+    else if (request->result == -EACCES)
+        source_fail_access(path, EACCES, err);
+    else if (request->result == -ENODATA)
+        error_set(err, ENODATA,
+                  "%s: cut short or replaced since it was indexed at %" PRIu64
+                  " bytes; restore it, "
+                  "or create the stream again",
+                  path, source->files[request->extent.file].size);
+    else
+        error_set(err, -request->result, "%s: cannot read at byte %" PRIu64 ": %m", path,
+                  request->extent.offset);
+}
+
+const char *request_begin(struct reader *reader, struct read_request *request)
+{
+    struct kept_file *kept = reader->kept ? &reader->kept[request->extent.file] : NULL;
+    request->fd = kept && !kept->suspect ? kept->fd : -1;
+    request->owns_fd = false;
+    request->done_bytes = 0;
+    return request->fd < 0 ? reader->source->paths.items[request->extent.file] : NULL;
+}
+
+static bool finish(struct read_request *request, int result)
+{
+    if (request->owns_fd)
+        close(request->fd);
+    request->result = result;
+    return false;
+}
+
+static bool try_to_keep(const struct reader *reader, struct kept_file *kept, int fd)
+{
+    int none = -1;
+    if (kept_descriptors >= reader->most_kept ||
+        !atomic_compare_exchange_strong(&kept->fd, &none, fd))
+        return false;
+    kept_descriptors++;
+    return true;
+}
+
+bool request_opened(struct reader *reader, struct read_request *request, int result)
+{
+    struct stat status;
+    if (result < 0)
+        return finish(request, result);
+    request->fd = result;
+    request->owns_fd = true;
+    if (fstat(request->fd, &status) < 0)
+        return finish(request, -errno);
+    if (!access_allows_fd(reader->source->allow, request->fd))
+        return finish(request, -EXDEV);
+    /* Not the time stamp: people touch their data to save it from purges. */
+    if ((uint64_t)status.st_size != reader->source->files[request->extent.file].size)
+        return finish(request, -ENODATA);
+    if (reader->kept && try_to_keep(reader, &reader->kept[request->extent.file], request->fd))
+        request->owns_fd = false;
+    return request->extent.length ? true : finish(request, 0);
+}
+
+bool request_progressed(struct reader *reader, struct read_request *request, ssize_t result)
+{
+    if (result == -EINTR)
+        return true;
+    /* Token files are often written anew in place, and any bytes pass for tokens. */
+    if (result > 0 && reader->source->format == FORMAT_TOKENS &&
+        !identity_holds(&reader->source->files[request->extent.file], request->fd))
+        result = 0;
+    if (result <= 0) {
+        if (reader->kept)
+            reader->kept[request->extent.file].suspect = true;
+        return finish(request, result ? (int)result : -ENODATA);
+    }
+    request->done_bytes += (uint32_t)result;
+    return request->done_bytes < request->extent.length ? true : finish(request, 0);
+}

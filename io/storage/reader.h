@@ -1,0 +1,38 @@
+/* A reader fetches one source's samples on threads of its own, many at once, so a file system that
+ * hangs stops only that stream. Finished requests arrive in a mailbox, in any order. */
+#pragma once
+#include "base/mailbox.h"
+#include "io/source/source.h"
+
+/* The most requests that are worth having in flight. */
+enum { READER_DEPTH = 64 };
+
+enum read_backend { READ_IO_URING, READ_PREAD };
+extern const char *const read_backend_names[];
+
+struct read_request {
+    struct list link;
+    struct extent extent;
+    uint8_t *buffer; /* of extent.length bytes */
+    int result;      /* 0 or a negative errno; -ENODATA if the file's size has changed */
+
+    /* The reader's own. */
+    int fd;
+    bool owns_fd;
+    uint32_t done_bytes;
+};
+
+struct reader;
+
+/* io_uring where the kernel allows it, unless ECHOD_IO says otherwise. */
+int reader_choose_backend(enum read_backend *backend, struct error *err);
+/* `workers` is how many threads it has to keep busy. */
+int reader_new(const struct source *source, enum read_backend backend, unsigned workers,
+               struct mailbox *finished, struct reader **out, struct error *err);
+/* No request may be in flight. */
+void reader_free(struct reader *reader);
+/* Takes over a list of requests. At most READER_DEPTH may be in flight. */
+void reader_submit(struct reader *reader, struct list *requests);
+/* Describes a failed request. */
+void reader_explain(const struct source *source, const struct read_request *request,
+                    struct error *err);

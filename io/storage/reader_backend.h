@@ -1,0 +1,30 @@
+/* What the read back ends share: the files' descriptors, and the steps of a request. */
+#pragma once
+#include <stdatomic.h>
+
+#include "io/storage/reader.h"
+
+struct reader {
+    const struct source *source;
+    struct mailbox *finished;
+    struct kept_file {
+        atomic_int fd;
+        atomic_bool suspect; /* a read failed, so later ones open the file anew */
+    } * kept;                /* one for each shard; null for a folder */
+    size_t most_kept;        /* by all readers together */
+
+    void *backend;
+    void (*submit)(struct reader *reader, struct list *requests);
+    void (*stop)(struct reader *reader);
+};
+
+int reader_start_uring(struct reader *reader, unsigned workers, struct error *err);
+int reader_start_pread(struct reader *reader, struct error *err);
+/* Returns 0, or why this process can't use io_uring. */
+int reader_probe_uring(void);
+
+/* Readies a request. Returns the path to open, or null if the request has a descriptor already. */
+const char *request_begin(struct reader *reader, struct read_request *request);
+/* These take a system call's result, or its negative errno, and return whether to read on. */
+bool request_opened(struct reader *reader, struct read_request *request, int result);
+bool request_progressed(struct reader *reader, struct read_request *request, ssize_t result);
