@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from . import _cuda, _native
-from .batch import Lease, Maker, array_maker
-from .errors import Error
+from .. import _cuda, _native
+from ..batch import Lease, Maker, array_maker
+from ..errors import Error
 
 _TYPES = {
     torch.uint8: _native.UINT8,

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import queue
-import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
@@ -12,20 +10,15 @@ from typing import Any, NamedTuple
 
 import torch
 
-from . import loader
-from ._tensors import Converter, CudaConverter
-from .batch import Batch, Lease, Unpacker
+from .. import loader
+from ..batch import Batch, Lease, Unpacker
+from ._convert import Converter, CudaConverter
+from ._prefetch import Prefetcher
 
 
 class _Made(NamedTuple):
     receive: Callable[[], Any]
     rows: Batch
-
-
-def _serve(requests: queue.SimpleQueue[Callable[[], None] | None]) -> None:
-    while request := requests.get():
-        request()
-        del request  # it refers to the loader, which must be free to be collected
 
 
 class Dataset:
@@ -78,9 +71,8 @@ class Loader(loader.Loader):
         self.device, self.dtype = self._converter.device, dtype
         self._transform = transform
         self._works_ahead = on_gpu or transform is not None
-        self._requests: queue.SimpleQueue[Callable[[], None] | None] | None = None
+        self._prefetcher = Prefetcher()
         self._ahead: Future[_Made | None] | None = None
-        self._cancelled = threading.Event()
         self._handed_step = self._handed_at = 0
         self._pid = os.getpid()
         super().__init__(name, **settings)
@@ -110,7 +102,7 @@ class Loader(loader.Loader):
         return self._handed_step if self._ahead else super().step
 
     def _make(self, timing: tuple[int, int] | None) -> _Made | None:
-        taken = self._take(self._cancelled, timing)
+        taken = self._take(self._prefetcher.cancelled, timing)
         if taken is None:
             return None
         with self._converter.working():
@@ -124,18 +116,7 @@ class Loader(loader.Loader):
 
     def _make_ahead(self, timing: tuple[int, int]) -> Future[_Made | None]:
         self._handed_step = super().step
-        future = self._ahead = Future()
-
-        def request() -> None:
-            try:
-                future.set_result(self._make(timing))
-            except BaseException as error:
-                future.set_exception(error)
-
-        if self._requests is None:
-            self._requests = queue.SimpleQueue()
-            threading.Thread(target=_serve, args=(self._requests,), daemon=True).start()
-        self._requests.put(request)
+        future = self._ahead = self._prefetcher.submit(lambda: self._make(timing))
         return future
 
     def _receive_ahead(self) -> _Made | None:
@@ -168,9 +149,9 @@ class Loader(loader.Loader):
         future, self._ahead = self._ahead, None
         self._handed_at = 0
         if future and self._pid == os.getpid():
-            self._cancelled.set()
+            self._prefetcher.cancelled.set()
             wait([future])
-            self._cancelled.clear()
+            self._prefetcher.cancelled.clear()
 
     def _seek(self, step: int) -> None:
         step_before = self.step
@@ -186,8 +167,7 @@ class Loader(loader.Loader):
         if self._handle is None:
             return
         self._stop_ahead()
-        if self._requests:
-            self._requests.put(None)
+        self._prefetcher.stop()
         if self._pid == os.getpid():
             self._converter.close()
         super().close()
