@@ -161,15 +161,16 @@ static json_t *describe(const struct inspection *inspection, const struct string
                        : inspection->verify ? inspection->walk.count
                                             : 0,
              bytes = 0, tokens = 0;
-    for (const struct source_file *file = source->files; file < source->files + source->paths.count;
-         file++) {
-        bytes += file->size;
-        tokens += (file->size - file->header_bytes) / element_traits[file->token_type].bytes;
+    for (size_t i = 0; i < source->set.paths.count; i++) {
+        const struct source_file *file = &source->files[i];
+        bytes += source->set.files[i].size;
+        tokens += (source->set.files[i].size - file->header_bytes) /
+                  element_traits[file->token_type].bytes;
     }
     json_t *report =
         json_pack("{ss ss sI so so}", "format", source_format_names[source->format], "order",
                   read_order_names[source->sequential ? ORDER_SHARDS : ORDER_GLOBAL], "files",
-                  (json_int_t)source->paths.count, "bytes",
+                  (json_int_t)source->set.paths.count, "bytes",
                   bytes ? json_integer((json_int_t)bytes) : json_null(), "samples",
                   samples ? json_integer((json_int_t)samples) : json_null());
     if (source->format == FORMAT_TOKENS)

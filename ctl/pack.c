@@ -39,7 +39,7 @@ static int fill_shard(struct packing *packing, struct sample_packer *packer, siz
     for (uint64_t i = shard * samples / shards; i < (shard + 1) * samples / shards && !ferror(out);
          i++) {
         TRY(packing->failed ? -ECANCELED : pack_sample(packer, packing->order[i], out, err));
-        packing->bar.progress.done_bytes += packing->source->files[packing->order[i]].size;
+        packing->bar.progress.done_bytes += packing->source->set.files[packing->order[i]].size;
     }
     fwrite(end_blocks, 1, sizeof end_blocks, out);
     return 0;
@@ -111,7 +111,7 @@ static int plan(struct packing *packing, struct error *err)
         packing->order[other] = i;
     }
     packing->packer.source = source;
-    packing->packer.folder_bytes = common_folder_bytes(&source->paths);
+    packing->packer.folder_bytes = common_folder_bytes(&source->set.paths);
     packing->packer.resizer.isa = cpu_detect();
     return 0;
 }
@@ -136,7 +136,7 @@ static int pack(struct packing *packing, bool as_json, struct error *err)
     if (!source_is_loose(source))
         return fail(err, ENOTSUP,
                     "%s: this is %s data, and pack takes an image folder or a COCO set",
-                    source->paths.items[0], source_format_names[source->format]);
+                    source->set.paths.items[0], source_format_names[source->format]);
     TRY(source_index(source, packing->config, &(struct index_options){ 0 }, err));
     TRY(plan(packing, err));
     TRY(prepare_folder(packing->folder, err));

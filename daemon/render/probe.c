@@ -94,7 +94,7 @@ static int probe_records(struct stream_spec *spec, struct image_decoder *decoder
     }
     if (!walk->count)
         return fail(err, ENOENT, "%s: the source is empty; pack it again",
-                    spec->source->paths.items[0]);
+                    spec->source->set.paths.items[0]);
     return spec->probed
                ? 0
                : fail(err, EBADMSG,

@@ -214,12 +214,12 @@ int spec_check_world(const struct stream_spec *spec, uint32_t world_size, struct
     uint64_t needed = (uint64_t)config->batch_size * world_size;
     if (config->mode == MODE_EVAL || !spec->source->samples || spec->source->samples >= needed)
         return 0;
-    return fail(err, EINVAL,
-                "%.300s has %" PRIu64 " samples, but one step needs %" PRIu64
-                " (batch_size %u times "
-                "world_size %u); lower batch_size or add data",
-                spec->source->paths.count == 1 ? spec->source->paths.items[0] : "the source",
-                spec->source->samples, needed, config->batch_size, world_size);
+    return fail(
+        err, EINVAL,
+        "%.300s has %" PRIu64 " samples, but one step needs %" PRIu64 " (batch_size %u times "
+        "world_size %u); lower batch_size or add data",
+        spec->source->set.paths.count == 1 ? spec->source->set.paths.items[0] : "the source",
+        spec->source->samples, needed, config->batch_size, world_size);
 }
 
 static int build(struct stream_spec *spec, const struct index_options *options, struct error *err)

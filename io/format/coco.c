@@ -55,7 +55,7 @@ int coco_list(struct source *source, const struct strings *annotations, const ch
     if (!coco || !(coco->annotations = strdup(annotations->items[0])) ||
         (folder && !(coco->folder = strdup(folder))))
         return fail_memory(err);
-    return source->paths.count ? 0 : source_add_path(source, coco->annotations, -1, err);
+    return source->set.paths.count ? 0 : source_add_path(source, coco->annotations, -1, err);
 }
 
 static int read_image(struct reading *reading, struct error *err)
@@ -254,24 +254,24 @@ static int find_folder(struct coco *coco, const char *first_image, struct error 
 static int add_images(struct source *source, const struct strings *names, struct error *err)
 {
     struct coco *coco = source->coco;
-    uint64_t listing_hash = source->listing_hash;
+    uint64_t listing_hash = source->set.listing_hash;
     if (!coco->folder && names->items[0][0] != '/')
         TRY(find_folder(coco, names->items[0], err));
-    strings_free(&source->paths);
+    strings_free(&source->set.paths);
     for (size_t i = 0; i < names->count; i++) {
         const char *name = names->items[i];
         AUTO_FREE char *path =
             *name == '/' || !coco->folder ? strdup(name) : text_format("%s/%s", coco->folder, name);
         TRY(path ? source_add_path(source, path, -1, err) : fail_memory(err));
     }
-    source->listing_hash = listing_hash;
+    source->set.listing_hash = listing_hash;
     return 0;
 }
 
 int coco_index(struct source *source, struct error *err)
 {
     struct reading reading = { .source = source, .names_classes = !source->classes.count };
-    AUTO_CLOSE int fd = source_open(source, source->coco->annotations, err);
+    AUTO_CLOSE int fd = fileset_open(&source->set, source->coco->annotations, err);
     TRY(fd);
     int result = read_annotations(&reading, fd, err);
     if (result < 0)

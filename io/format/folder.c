@@ -77,7 +77,7 @@ static int read_folder(const char *path, enum source_format format, struct conte
 {
     DIR *directory = opendir(path);
     if (!directory)
-        return source_fail_access(path, errno, err);
+        return fileset_fail_access(path, errno, err);
     const struct dirent *entry;
     bool stored = true;
     while (stored && (errno = 0, entry = readdir(directory))) {
@@ -96,7 +96,7 @@ static int read_folder(const char *path, enum source_format format, struct conte
         return fail_memory(err);
     strings_sort(&contents->folders);
     strings_sort(&contents->files);
-    return code ? source_fail_access(path, code, err) : 0;
+    return code ? fileset_fail_access(path, code, err) : 0;
 }
 
 int folder_find_files(const char *root, enum source_format format, struct strings *files,
@@ -112,9 +112,9 @@ static int walk(const struct source *source, const char *path, const struct ance
                 struct strings *images, struct error *err)
 {
     struct ancestor self = { .parent = parent };
-    TRY(access_check(source->allow, path, err));
+    TRY(access_check(source->set.allow, path, err));
     if (stat(path, &self.status) < 0)
-        return source_fail_access(path, errno, err);
+        return fileset_fail_access(path, errno, err);
     for (; parent; parent = parent->parent)
         if (parent->status.st_dev == self.status.st_dev &&
             parent->status.st_ino == self.status.st_ino)
@@ -148,8 +148,8 @@ static int add_images(struct source *source, const char *folder, int32_t label, 
         qsort(images.items, images.count, sizeof *images.items, compare_by_folder_then_name);
     for (size_t i = 0; i < images.count; i++) {
         struct stat status;
-        if (source->allow && lstat(images.items[i], &status) == 0 && S_ISLNK(status.st_mode))
-            TRY(access_check(source->allow, images.items[i], err));
+        if (source->set.allow && lstat(images.items[i], &status) == 0 && S_ISLNK(status.st_mode))
+            TRY(access_check(source->set.allow, images.items[i], err));
         if (stat(images.items[i], &status) < 0)
             return fail(err, errno, "%s: %m; mend or remove this file or link", images.items[i]);
         TRY(source_add_file(source, images.items[i], &status, label, err));
@@ -182,7 +182,7 @@ static int find_classes(const struct strings *roots, struct strings *classes, st
 static int add_class(struct source *source, const struct strings *roots, const char *name,
                      int32_t label, bool may_be_empty, struct error *err)
 {
-    size_t before = source->paths.count;
+    size_t before = source->set.paths.count;
     for (size_t i = 0; i < roots->count; i++) {
         AUTO_FREE char *folder = join(roots->items[i], name);
         if (!folder)
@@ -190,7 +190,7 @@ static int add_class(struct source *source, const struct strings *roots, const c
         if (access(folder, F_OK) == 0 || errno != ENOENT)
             TRY(add_images(source, folder, label, err));
     }
-    if (source->paths.count > before)
+    if (source->set.paths.count > before)
         return 0;
     if (!may_be_empty)
         return fail(err, ENOENT,
@@ -213,7 +213,7 @@ int folder_list(struct source *source, const struct strings *roots, const struct
         TRY(add_class(source, roots, classes->items[label], (int32_t)label, named, err));
     for (size_t i = 0; !classes->count && i < roots->count; i++)
         TRY(add_images(source, roots->items[i], -1, err));
-    if (!source->paths.count)
+    if (!source->set.paths.count)
         return fail(err, ENOENT,
                     "%s: the source is empty: no shards, and no images%s; check the path",
                     roots->items[0], named ? " in the folders that \"classes\" names" : "");

@@ -1,4 +1,5 @@
 libcore_a_SOURCES += \
 	%D%/coco.c %D%/coco.h %D%/example.c %D%/example.h %D%/folder.c %D%/folder.h %D%/json_scan.c \
-	%D%/json_scan.h %D%/members.c %D%/pack_note.c %D%/pack_note.h %D%/tar.c %D%/tar.h \
+	%D%/json_scan.h %D%/members.c %D%/pack_note.c %D%/pack_note.h %D%/shard.c \
+	%D%/shard.h %D%/tar.c %D%/tar.h \
 	%D%/tfrecord.c %D%/tfrecord.h %D%/tokens.c %D%/tokens.h %D%/webdataset.c %D%/webdataset.h

@@ -40,7 +40,7 @@ int pack_note_write(const char *folder, const struct strings *shards, const stru
 
 int pack_note_read(struct source *source, struct error *err)
 {
-    const char *shard = source->paths.items[0], *name = text_base_name(shard);
+    const char *shard = source->set.paths.items[0], *name = text_base_name(shard);
     AUTO_FREE char *text = NULL,
                    *path = text_format("%.*s" PACK_NOTE_NAME, (int)(name - shard), shard);
     if (!path)
@@ -48,7 +48,7 @@ int pack_note_read(struct source *source, struct error *err)
     if (!location_is_local(shard) || access(path, F_OK) < 0)
         return 0;
     size_t length, index;
-    AUTO_CLOSE int fd = source_open(source, path, err);
+    AUTO_CLOSE int fd = fileset_open(&source->set, path, err);
     TRY(fd);
     json_auto_t *note = file_read_all(fd, MAX_NOTE_BYTES, &text, &length, err) < 0
                             ? NULL

@@ -51,6 +51,11 @@ int tokens_name_data_files(struct strings *paths, enum source_format *format, st
     return 0;
 }
 
+static uint64_t size_of(const struct source *source, const struct source_file *file)
+{
+    return source->set.files[file - source->files].size;
+}
+
 /* Returns 0 if there is no such index, else 1 with the type and the bytes that it covers. */
 static int read_megatron_index(const struct source *source, const char *data_path,
                                struct source_file *file, uint64_t *bytes, struct error *err)
@@ -62,7 +67,7 @@ static int read_megatron_index(const struct source *source, const char *data_pat
     AUTO_FREE char *path = sibling(data_path, ".idx");
     if (!path || access(path, F_OK) < 0)
         return path ? 0 : fail_memory(err);
-    AUTO_CLOSE int fd = source_open(source, path, err);
+    AUTO_CLOSE int fd = fileset_open(&source->set, path, err);
     TRY(fd);
     if (file_read_at(fd, header, sizeof header, 0) < 0 || memcmp(header, "MMIDIDX\0", 9) != 0 ||
         load_u64(header + 9) != 1 || header[17] < 1 || header[17] >= COUNT_OF(types))
@@ -82,8 +87,8 @@ static int read_header(const struct source *source, const char *path, struct sou
                        uint64_t *bytes, struct error *err)
 {
     uint8_t start[LLMC_HEADER_BYTES];
-    size_t length = MIN(sizeof start, file->size);
-    AUTO_CLOSE int fd = source_open(source, path, err);
+    size_t length = MIN(sizeof start, size_of(source, file));
+    AUTO_CLOSE int fd = fileset_open(&source->set, path, err);
     TRY(fd);
     int code = -file_read_at(fd, start, length, 0);
     if (code)
@@ -109,7 +114,7 @@ static int read_header(const struct source *source, const char *path, struct sou
 static int examine(const struct source *source, const char *path, struct source_file *file,
                    enum token_type dtype, struct error *err)
 {
-    uint64_t bytes = file->size;
+    uint64_t bytes = size_of(source, file);
     int described = read_header(source, path, file, &bytes, err);
     TRY(described);
     if (!described && dtype == TOKENS_AUTO)
@@ -128,23 +133,23 @@ static int examine(const struct source *source, const char *path, struct source_
         return fail(err, EBADMSG,
                     "%" PRIu64 " bytes are no whole number of %s tokens; check \"dtype\"", bytes,
                     traits->name);
-    if (file->header_bytes + bytes != file->size)
+    if (file->header_bytes + bytes != size_of(source, file))
         return fail(err, EBADMSG,
                     "it has %" PRIu64 " bytes, but its header or index says %" PRIu64
                     "; copy it again",
-                    file->size, file->header_bytes + bytes);
+                    size_of(source, file), file->header_bytes + bytes);
     return 0;
 }
 
-static uint64_t tokens_in(const struct source_file *file)
+static uint64_t tokens_in(const struct source *source, const struct source_file *file)
 {
-    return (file->size - file->header_bytes) / element_traits[file->token_type].bytes;
+    return (size_of(source, file) - file->header_bytes) / element_traits[file->token_type].bytes;
 }
 
 /* Training leaves room for any shift, so that all passes have the same length. */
 static uint64_t windows_in(const struct source *source, const struct source_file *file)
 {
-    uint64_t tokens = tokens_in(file), length = source->windows.length;
+    uint64_t tokens = tokens_in(source, file), length = source->windows.length;
     if (tokens <= length)
         return 0;
     return source->windows.shifting ? MAX(tokens / length - 1, 1) : (tokens - 1) / length;
@@ -154,12 +159,12 @@ int tokens_index(struct source *source, const struct stream_config *config, stru
 {
     if (!config->sequence_length)
         return fail(err, EINVAL, "%s: token files need \"sequence_length\"",
-                    source->paths.items[0]);
+                    source->set.paths.items[0]);
     source->windows = (struct token_windows){ (uint64_t)config->seed, config->sequence_length,
                                               config->mode == MODE_TRAIN };
     source->fingerprint = config->sequence_length;
-    for (size_t i = 0; i < source->paths.count; i++) {
-        const char *path = source->paths.items[i];
+    for (size_t i = 0; i < source->set.paths.count; i++) {
+        const char *path = source->set.paths.items[i];
         struct source_file *file = &source->files[i];
         if (examine(source, path, file, config->dtype, err) < 0)
             return text_begins(err->message, "/")
@@ -171,13 +176,13 @@ int tokens_index(struct source *source, const struct stream_config *config, stru
         source->samples += windows_in(source, file);
         source->total_bytes += windows_in(source, file) * window_bytes;
         source->largest_bytes = MAX(source->largest_bytes, window_bytes);
-        source->fingerprint =
-            random_key(random_key_text(source->fingerprint, text_base_name(path)), tokens_in(file));
+        source->fingerprint = random_key(random_key_text(source->fingerprint, text_base_name(path)),
+                                         tokens_in(source, file));
     }
     if (!source->samples)
         return fail(err, EINVAL,
                     "%s: its %" PRIu64 " tokens don't fill one window; lower \"sequence_length\"",
-                    source->paths.items[0], tokens_in(source->files));
+                    source->set.paths.items[0], tokens_in(source, source->files));
     return 0;
 }
 
@@ -190,7 +195,7 @@ struct extent tokens_extent(const struct source *source, uint32_t file, uint64_t
     if (source->windows.shifting) {
         struct random random = { random_key(random_key(source->windows.seed, RANDOM_TOKENS),
                                             pass) };
-        first += random_below(&random, MIN(length, tokens_in(about) - length));
+        first += random_below(&random, MIN(length, tokens_in(source, about) - length));
     }
     return (struct extent){ about->header_bytes + first * each, (uint32_t)((length + 1) * each),
                             file, NULL };

@@ -36,7 +36,7 @@ int sample_open(struct sample *sample, const struct source *source, struct raw_s
 {
     sample->source = source;
     sample->raw = raw;
-    sample->path = source->paths.items[raw.file];
+    sample->path = source->set.paths.items[raw.file];
     sample->key[0] = '\0';
     sample->json = NULL;
     sample->arena = (struct arena){ 0 };

@@ -7,12 +7,12 @@
 static bool owns_shards(const struct interleave *interleave)
 {
     return interleave->spec.shuffled &&
-           interleave->room->source->paths.count >= interleave->spec.world_size;
+           interleave->room->source->set.paths.count >= interleave->spec.world_size;
 }
 
 int interleave_init(struct interleave *interleave, struct error *err)
 {
-    size_t all = interleave->room->source->paths.count;
+    size_t all = interleave->room->source->set.paths.count;
     const struct sequence_spec *spec = &interleave->spec;
     bool owns = owns_shards(interleave);
     interleave->shard_count =
@@ -169,7 +169,7 @@ static int end_lane(struct interleave *interleave, struct visit *lane, struct er
         return 0;
     if (interleave->ordinal <= interleave->phase)
         return fail(err, ENODATA, "%s: the shards have no sample for rank %u of %u; add data",
-                    interleave->room->source->paths.items[own_shard(interleave, 0)],
+                    interleave->room->source->set.paths.items[own_shard(interleave, 0)],
                     interleave->spec.rank, interleave->spec.world_size);
     interleave->pass++;
     fill_lanes(interleave);

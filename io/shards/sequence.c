@@ -215,7 +215,7 @@ static void destroy(struct sequence *sequence)
 int sequence_new(const struct sequence_start *start, struct sequence **out, struct error *err)
 {
     size_t size = start->spec.shuffled ? MAX(start->spec.shuffle_buffer, 1U) : 1;
-    size_t hint_bytes = start->source->paths.count * sizeof *start->hints;
+    size_t hint_bytes = start->source->set.paths.count * sizeof *start->hints;
     struct sequence *sequence = malloc(sizeof *sequence);
     if (!sequence)
         return fail_memory(err);

@@ -40,21 +40,21 @@ static int note_end(struct tap *tap, const struct splitter *splitter)
     if (atomic_exchange(&source->tally->records[tap->file], count) < 0) {
         source->tally->counted_files++;
         if (*splitter->walk.hidden && !tap->file)
-            log_warning("%s: skipping hidden folders, as with %s", source->paths.items[0],
+            log_warning("%s: skipping hidden folders, as with %s", source->set.paths.items[0],
                         splitter->walk.hidden);
     }
     if (tap->expected < 0 || tap->expected == count)
         return 0;
     return fail(&tap->err, ESTALE,
                 "%s: the shard has changed: it has %" PRId64 " samples, and had %" PRId64,
-                source->paths.items[tap->file], count, tap->expected);
+                source->set.paths.items[tap->file], count, tap->expected);
 }
 
 static int read_shard(struct tap *tap, struct splitter *splitter)
 {
     struct input_meter *meter = tap->room->meter;
-    TRY(splitter_open(splitter,
-                      &(struct input_context){ tap->room->source, meter, &tap->stop, false },
+    TRY(splitter_open(splitter, tap->room->source,
+                      &(struct input_context){ &tap->room->source->set, meter, &tap->stop, false },
                       tap->file, &tap->err));
     while (!tap->stop) {
         struct record *record = NULL;

@@ -152,11 +152,11 @@ static int infer(const struct source *source, const struct strings *names,
     names_join(names, found, sizeof found);
     if (!names->count)
         return fail(err, ENOENT, "%s: the source is empty, or its first samples are damaged",
-                    source->paths.items[0]);
+                    source->set.paths.items[0]);
     return fail(err, EINVAL,
                 "%s: the first samples have no image, label or text, only: %s; say what to take in "
                 "\"fields\"",
-                source->paths.items[0], found);
+                source->set.paths.items[0], found);
 }
 
 /* A field that leaves `from` out gets WebDataset's usual name, which other formats lack. */

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/random.h"
+#include "io/format/shard.h"
 #include "io/source/splitter.h"
 
 enum { INDEX_THREADS = 8 };
@@ -19,11 +20,11 @@ struct indexing {
     struct error *err; /* that of the first shard, in order, that failed */
 };
 
-static int count_shard(const struct input_context *context, uint32_t file,
-                       struct shard_index *index, struct error *err)
+static int count_shard(const struct source *source, const struct input_context *context,
+                       uint32_t file, struct shard_index *index, struct error *err)
 {
     struct splitter splitter;
-    int result = splitter_open(&splitter, context, file, err);
+    int result = splitter_open(&splitter, source, context, file, err);
     while (result >= 0 && (result = splitter_next(&splitter, NULL, err)) > 0)
         index->count++;
     memcpy(index->hidden, splitter.walk.hidden, sizeof index->hidden);
@@ -34,25 +35,25 @@ static int count_shard(const struct input_context *context, uint32_t file,
 static int index_shard(const struct source *source, uint32_t file, struct shard_index *index,
                        struct error *err)
 {
-    struct input_context context = { .source = source, .impatient = true };
+    struct input_context context = { .set = &source->set, .impatient = true };
     if (source->sequential)
-        return count_shard(&context, file, index, err);
+        return count_shard(source, &context, file, index, err);
     struct window window;
-    int result = window_open(&window, &context, file, err);
+    int result = shard_open(&window, &context, file, err);
     if (result == 0 && window.compressed)
         result = fail(err, EBADMSG,
                       "it is compressed, unlike the shards before it; set \"order\" to \"shards\"");
     if (result == 0)
         result = shard_scan(&window, source->format, index, err);
     window_close(&window);
-    return result < 0 ? shard_blame(source, file, err) : 0;
+    return result < 0 ? fileset_blame(&source->set, file, err) : 0;
 }
 
 static void report_progress(struct indexing *indexing, size_t file)
 {
-    const struct strings *paths = &indexing->source->paths;
+    const struct strings *paths = &indexing->source->set.paths;
     if (indexing->progress)
-        indexing->progress->done_bytes += indexing->source->files[file].size;
+        indexing->progress->done_bytes += indexing->source->set.files[file].size;
     if (now_ns() - indexing->reported_at < PROGRESS_INTERVAL)
         return;
     indexing->reported_at = now_ns();
@@ -100,18 +101,18 @@ static int join_shards(struct source *source, struct shard_index *shards, struct
 {
     size_t pieces = 0;
     bool warned = false;
-    for (size_t file = 0; file < source->paths.count; file++) {
+    for (size_t file = 0; file < source->set.paths.count; file++) {
         source->files[file].first_sample = source->samples;
         source->samples += shards[file].count;
         pieces += shards[file].piece_count;
         if (*shards[file].hidden && !warned)
-            log_warning("%s: skipping hidden folders, as with %s", source->paths.items[file],
+            log_warning("%s: skipping hidden folders, as with %s", source->set.paths.items[file],
                         shards[file].hidden);
         warned |= *shards[file].hidden;
     }
     if (!source->samples)
         return fail(err, ENOENT, "%s: the source is empty: %s; pack it again",
-                    source->paths.items[0],
+                    source->set.paths.items[0],
                     source->format == FORMAT_TFRECORD
                         ? "it has no record"
                         : "no member is named like KEY.EXTENSION, outside hidden folders");
@@ -121,9 +122,9 @@ static int join_shards(struct source *source, struct shard_index *shards, struct
     source->pieces = calloc(pieces + 1, sizeof *source->pieces);
     if (!source->entries || !source->pieces)
         return fail_memory(err);
-    for (size_t file = 0; file < source->paths.count; file++) {
+    for (size_t file = 0; file < source->set.paths.count; file++) {
         if (!shards[file].count)
-            log_warning("%s: the shard holds no sample", source->paths.items[file]);
+            log_warning("%s: the shard holds no sample", source->set.paths.items[file]);
         append_shard(source, &shards[file], source->files[file].first_sample);
     }
     return 0;
@@ -131,12 +132,12 @@ static int join_shards(struct source *source, struct shard_index *shards, struct
 
 static int build(struct source *source, struct progress *progress, struct error *err)
 {
-    size_t count = source->paths.count, started = 0;
+    size_t count = source->set.paths.count, started = 0;
     AUTO_FREE struct shard_index *shards = calloc(count, sizeof *shards);
     if (!shards)
         return fail_memory(err);
     for (size_t file = 0; progress && file < count; file++)
-        progress->total_bytes += source->files[file].size;
+        progress->total_bytes += source->set.files[file].size;
     struct indexing indexing = { .source = source,
                                  .shards = shards,
                                  .progress = progress,

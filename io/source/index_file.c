@@ -31,8 +31,8 @@ _Static_assert(sizeof(struct header) == 80 && sizeof(struct index_entry) == 16 &
 static char *path_of(const struct source *source, const char *state_dir)
 {
     uint64_t hash = source->sequential;
-    for (size_t i = 0; i < source->paths.count; i++)
-        hash = random_key_text(hash, source->paths.items[i]);
+    for (size_t i = 0; i < source->set.paths.count; i++)
+        hash = random_key_text(hash, source->set.paths.items[i]);
     return text_format("%s/indexes/%016" PRIx64 ".index", state_dir, hash);
 }
 
@@ -43,8 +43,8 @@ static struct header header_of(const struct source *source)
                             0,
                             source->format,
                             source->sequential,
-                            source->listing_hash,
-                            source->paths.count,
+                            source->set.listing_hash,
+                            source->set.paths.count,
                             source->samples,
                             source->piece_count,
                             source->fingerprint,
@@ -89,10 +89,10 @@ static void remove_unused(const char *state_dir)
 int index_file_save(const struct source *source, const char *state_dir, struct error *err)
 {
     AUTO_FREE char *path = path_of(source, state_dir);
-    AUTO_FREE uint64_t *firsts = calloc(source->paths.count, sizeof *firsts);
+    AUTO_FREE uint64_t *firsts = calloc(source->set.paths.count, sizeof *firsts);
     if (!path || !firsts)
         return fail_memory(err);
-    for (size_t i = 0; i < source->paths.count; i++)
+    for (size_t i = 0; i < source->set.paths.count; i++)
         firsts[i] = source->files[i].first_sample;
     struct header header = header_of(source);
     struct iovec parts[PARTS];
@@ -105,11 +105,11 @@ int index_file_save(const struct source *source, const char *state_dir, struct e
 static bool is_consistent(const struct source *source, const uint64_t *firsts)
 {
     uint64_t largest_file = 0;
-    for (size_t i = 0; i < source->paths.count; i++)
-        largest_file = MAX(largest_file, source->files[i].size);
+    for (size_t i = 0; i < source->set.paths.count; i++)
+        largest_file = MAX(largest_file, source->set.files[i].size);
     if (source->largest_bytes > largest_file)
         return false;
-    for (size_t i = 0; i < source->paths.count; i++)
+    for (size_t i = 0; i < source->set.paths.count; i++)
         if (firsts[i] > source->samples || (i ? firsts[i] < firsts[i - 1] : firsts[i] > 0))
             return false;
     for (uint64_t i = 0; !source->sequential && i < source->samples; i++) {
@@ -180,7 +180,7 @@ bool index_file_load(struct source *source, const char *state_dir)
     if (fd < 0)
         return false;
     bool loaded = index_file_read(source, fd);
-    log_info("%s: the saved index is %s", source->paths.items[0],
+    log_info("%s: the saved index is %s", source->set.paths.items[0],
              loaded ? "fresh" : "stale or damaged, and is built again");
     futimens(fd, NULL);
     return loaded;

@@ -1,6 +1,7 @@
 /* Indexes one shard. */
 #include "base/bytes.h"
 #include "base/text.h"
+#include "io/format/shard.h"
 #include "io/format/tfrecord.h"
 #include "io/format/webdataset.h"
 #include "io/source/index.h"

@@ -8,6 +8,7 @@
 #include "io/format/coco.h"
 #include "io/format/folder.h"
 #include "io/format/pack_note.h"
+#include "io/format/shard.h"
 #include "io/format/tokens.h"
 #include "io/source/pattern.h"
 #include "io/storage/access.h"
@@ -29,11 +30,11 @@ static int expand(const struct source *source, const char *pattern, struct strin
     if (result < 0 && !local)
         return fail(err, err->code, "source: %s", err->message);
     if (result < 0) {
-        TRY(access_check(source->allow, pattern, err));
+        TRY(access_check(source->set.allow, pattern, err));
         return result;
     }
     for (size_t i = first; i < paths->count; i++)
-        if (access_check(source->allow, paths->items[i], err) < 0)
+        if (access_check(source->set.allow, paths->items[i], err) < 0)
             return access_refuse(pattern, err);
     return 0;
 }
@@ -47,7 +48,7 @@ static int add_files(struct source *source, const struct strings *paths, struct 
                 ? source_add_path(source, path, -1, err)
                 : source_add_file(source, path, &(struct stat){ .st_mode = S_IFREG }, -1, err));
     }
-    return strings_add_all(&source->locations, paths) ? 0 : fail_memory(err);
+    return strings_add_all(&source->set.locations, paths) ? 0 : fail_memory(err);
 }
 
 /* What isn't known counts as a tar file, for the index to say what is wrong with it. */
@@ -56,7 +57,7 @@ static int format_by_content(struct source *source, struct window *window, struc
     const uint8_t *start;
     ssize_t length = window_fetch(window, 0, SNIFF_BYTES, &start, err);
     TRY((int)length);
-    const char *path = source->paths.items[0];
+    const char *path = source->set.paths.items[0];
     source->format = shard_format(start, (size_t)length);
     if (source->format != FORMAT_AUTO)
         return 0;
@@ -80,21 +81,21 @@ static bool holds_shards(const struct source *source)
 static int look_into(struct source *source, uint32_t file, struct error *err)
 {
     struct window window;
-    int result = window_open(
-        &window, &(struct input_context){ .source = source, .impatient = true }, file, err);
+    int result = shard_open(
+        &window, &(struct input_context){ .set = &source->set, .impatient = true }, file, err);
     if (result == 0 && source->format == FORMAT_AUTO)
         result = format_by_content(source, &window, err);
     source->sequential |= result == 0 && window.compressed;
     window_close(&window);
-    return result < 0 ? shard_blame(source, file, err) : 0;
+    return result < 0 ? fileset_blame(&source->set, file, err) : 0;
 }
 
 /* Files are taken to be like the one before them, if their names end alike. */
 static int recognise(struct source *source, struct error *err)
 {
     const char *previous = NULL;
-    for (uint32_t file = 0; file < source->paths.count; file++) {
-        const char *ending = strrchr(text_base_name(source->paths.items[file]), '.');
+    for (uint32_t file = 0; file < source->set.paths.count; file++) {
+        const char *ending = strrchr(text_base_name(source->set.paths.items[file]), '.');
         ending = ending ? ending + 1 : "";
         bool alike = previous && !strncmp(previous, ending, 3);
         previous = ending;
@@ -147,7 +148,7 @@ static int list_paths(struct source *source, const struct stream_config *config,
 
 static int choose_order(struct source *source, enum read_order order, struct error *err)
 {
-    const char *first = source->paths.items[0], *format = source_format_names[source->format];
+    const char *first = source->set.paths.items[0], *format = source_format_names[source->format];
     if (source->sequential && !holds_shards(source))
         return fail(
             err, EINVAL,
@@ -164,7 +165,7 @@ static int choose_order(struct source *source, enum read_order order, struct err
                     first);
     source->sequential |= order == ORDER_SHARDS;
     if (!source->sequential)
-        strings_free(&source->locations);
+        strings_free(&source->set.locations);
     return 0;
 }
 
@@ -193,10 +194,9 @@ int source_list(const struct stream_config *config, const struct strings *allow,
     struct source *source = calloc(1, sizeof *source);
     if (!source)
         return fail_memory(err);
-    source->allow = allow ? &source->allowed : NULL;
-    bool copied = strings_add_all(&source->headers, &config->headers) &&
-                  (!allow || strings_add_all(&source->allowed, allow));
-    int result = copied ? list(source, config, err) : fail_memory(err);
+    int result = fileset_init(&source->set, &config->headers, allow, err);
+    if (result == 0)
+        result = list(source, config, err);
     if (result < 0)
         source_free(source);
     else

@@ -5,15 +5,14 @@
 
 #include "base/error.h"
 #include "config/stream_config.h"
+#include "io/storage/reader.h"
 
 #define MAX_SAMPLE_BYTES (1024 * MIB)
 
+/* What a file of the set means to its format. */
 struct source_file {
-    uint64_t size;
     uint64_t first_sample; /* in shards and token files, once they are counted */
     int32_t label;         /* of an image in a class folder, else -1 */
-    _Atomic uint32_t head; /* a checksum of how it begins, or 0: see identity.h */
-    _Atomic uint64_t checked_stamp;
     uint16_t header_bytes; /* of a token file */
     uint8_t token_type;    /* enum element_type */
 };
@@ -26,18 +25,6 @@ struct index_entry {
 };
 #define SCATTERED (UINT64_C(1) << 63)
 
-/* A run of a sample's members, in tar blocks. */
-struct index_piece {
-    uint64_t block : 40, blocks : 24;
-};
-
-/* The bytes to read for one sample. */
-struct extent {
-    uint64_t offset;
-    uint32_t length, file;
-    const struct index_piece *pieces; /* or null where they are in one run */
-};
-
 /* What reading a sequential source has found out. Any thread may use it. */
 struct tally {
     atomic_uint_fast64_t records_at_least;
@@ -45,20 +32,20 @@ struct tally {
     _Atomic int64_t records[]; /* in each file; -1 until it has been read to its end */
 };
 
-struct progress {
-    atomic_uint_fast64_t done_bytes, total_bytes;
-};
-
 struct source {
     enum source_format format;
-    bool sequential;          /* read under `order: "shards"` */
-    struct strings paths;     /* safe to show */
-    struct strings locations; /* of a sequential source: the same with their credentials */
-    struct strings classes, headers, allowed;
-    const struct strings *allow; /* `allowed`, or null for a maker who may read anything */
-    struct source_file *files;   /* one for each path */
+    bool sequential; /* read under `order: "shards"` */
+    union {
+        struct fileset set;
+        struct { /* the first members of `set`, under the names that daemon/ uses */
+            struct strings paths;
+            const struct strings *allow;
+            uint64_t listing_hash;
+        };
+    };
+    struct strings classes;
+    struct source_file *files; /* one for each path */
     size_t file_capacity;
-    uint64_t listing_hash; /* changes when a file comes, goes or is written to */
 
     uint64_t samples; /* 0 where they haven't been counted */
     uint64_t total_bytes, largest_bytes;
@@ -104,11 +91,16 @@ static inline void source_expect(const struct source *source, uint64_t sample)
     if (source->entries)
         __builtin_prefetch(&source->entries[sample]);
 }
-/* The run of the file that holds the extent's bytes from `done` on. Returns its length. */
-uint32_t extent_run(const struct extent *extent, uint32_t done, uint64_t *offset);
 
 /* The number of samples, or 0 while a sequential source has shards that nobody has finished. */
 uint64_t source_known_samples(const struct source *source);
+
+/* A reader of the source's extents. `workers` is how many threads it has to keep busy. */
+int reader_new(const struct source *source, enum read_backend backend, unsigned workers,
+               struct mailbox *finished, struct reader **out, struct error *err);
+/* Describes a failed request. */
+void reader_explain(const struct source *source, const struct read_request *request,
+                    struct error *err);
 
 /* For the formats' own use. */
 struct index_entry *source_new_entries(uint64_t samples);
@@ -117,7 +109,3 @@ int source_add_file(struct source *source, const char *path, const struct stat *
                     int32_t label, struct error *err);
 /* Looks the file up, within the allow list, and adds it. */
 int source_add_path(struct source *source, const char *path, int32_t label, struct error *err);
-/* Returns a descriptor for a file within the allow list. */
-int source_open(const struct source *source, const char *path, struct error *err);
-/* Explains a failure to open or list `path`. */
-int source_fail_access(const char *path, int code, struct error *err);

@@ -1,6 +1,7 @@
 #include "io/source/splitter.h"
 
 #include "base/text.h"
+#include "io/format/shard.h"
 #include "io/format/tfrecord.h"
 
 bool record_extend(struct record **record, size_t more_bytes)
@@ -27,13 +28,13 @@ void record_release(struct record **record)
     *record = NULL;
 }
 
-int splitter_open(struct splitter *splitter, const struct input_context *context, uint32_t file,
-                  struct error *err)
+int splitter_open(struct splitter *splitter, const struct source *source,
+                  const struct input_context *context, uint32_t file, struct error *err)
 {
-    *splitter = (struct splitter){ .source = context->source, .file = file };
-    if (window_open(&splitter->window, context, file, err) < 0 ||
-        shard_check_start(&splitter->window, context->source->format, err) < 0)
-        return shard_blame(context->source, file, err);
+    *splitter = (struct splitter){ .source = source, .file = file };
+    if (shard_open(&splitter->window, context, file, err) < 0 ||
+        shard_check_start(&splitter->window, source->format, err) < 0)
+        return fileset_blame(&source->set, file, err);
     return 0;
 }
 
@@ -95,7 +96,7 @@ int splitter_next(struct splitter *splitter, struct record **out, struct error *
     if (found < 0 && out)
         record_release(out);
     if (found <= 0)
-        return found ? shard_blame(splitter->source, splitter->file, err) : 0;
+        return found ? fileset_blame(&splitter->source->set, splitter->file, err) : 0;
     if (out) {
         (*out)->file = splitter->file;
         (*out)->number = splitter->records;

@@ -7,15 +7,15 @@ enum { TOUR_START = 16 };
 static int read_extent(const struct source *source, const struct extent *extent, uint8_t *out,
                        struct error *err)
 {
-    const char *path = source->paths.items[extent->file];
-    AUTO_CLOSE int fd = source_open(source, path, err);
+    const char *path = source->set.paths.items[extent->file];
+    AUTO_CLOSE int fd = fileset_open(&source->set, path, err);
     TRY(fd);
     for (uint32_t done = 0, run; done < extent->length; done += run) {
         uint64_t offset;
         run = extent_run(extent, done, &offset);
         int code = -file_read_at(fd, out + done, run, offset);
         if (code)
-            return source_fail_access(path, code, err);
+            return fileset_fail_access(path, code, err);
     }
     return 0;
 }
@@ -46,14 +46,15 @@ static uint64_t place_on_tour(const struct walk *walk)
 
 static int next_in_sequence(struct walk *walk, struct record **out, struct error *err)
 {
-    for (; walk->file < walk->source->paths.count; walk->file++) {
+    for (; walk->file < walk->source->set.paths.count; walk->file++) {
         if (!walk->splitter) {
             walk->splitter = malloc(sizeof *walk->splitter);
             if (!walk->splitter)
                 return fail_memory(err);
-            TRY(splitter_open(walk->splitter,
-                              &(struct input_context){ .source = walk->source, .impatient = true },
-                              walk->file, err));
+            TRY(splitter_open(
+                walk->splitter, walk->source,
+                &(struct input_context){ .set = &walk->source->set, .impatient = true }, walk->file,
+                err));
         }
         int found = splitter_next(walk->splitter, out, err);
         if (found > 0)

@@ -173,8 +173,8 @@ int command_open(const struct input_context *context, uint32_t file, struct inpu
         return fail_memory(err);
     *command =
         (struct command){ .input = { read_command, close_command, *context, UNKNOWN_SIZE, 0 },
-                          .text = context->source->locations.items[file] + strlen(PIPE_PREFIX),
-                          .shown = context->source->paths.items[file],
+                          .text = context->set->locations.items[file] + strlen(PIPE_PREFIX),
+                          .shown = context->set->paths.items[file],
                           .ends = { { .fd = -1 }, { .fd = -1 } } };
     *out = &command->input;
     return 0;

@@ -129,7 +129,7 @@ static const char *certificates(void)
 /* Headers and signatures go only to the origin that they were meant for. */
 static bool add_credentials(struct remote *remote)
 {
-    const struct strings *headers = &remote->input.context.source->headers;
+    const struct strings *headers = &remote->input.context.set->headers;
     if (remote->redirected && !access_same_origin(remote->url, remote->redirected))
         return true;
     for (size_t i = 0; i < headers->count; i++) {
@@ -186,7 +186,7 @@ static int follow_redirect(struct remote *remote, const char *target, struct err
         return fail(err, ELOOP, "the server redirects more than %d times", MAX_REDIRECTS);
     if (strncasecmp(target, "http://", 7) != 0 && strncasecmp(target, "https://", 8) != 0)
         return fail(err, EPROTO, "the server redirects to something other than HTTP");
-    if (access_check(remote->input.context.source->allow, target, err) < 0)
+    if (access_check(remote->input.context.set->allow, target, err) < 0)
         return fail(err, EPERM, "it redirects to %s", err->message);
     free(remote->redirected);
     remote->redirected = strdup(target);
@@ -328,14 +328,14 @@ int remote_open(const struct input_context *context, uint32_t file, struct input
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start_libcurl);
-    const char *location = context->source->locations.items[file];
+    const char *location = context->set->locations.items[file];
     struct remote *remote = malloc(sizeof *remote);
     if (!remote)
         return fail_memory(err);
     *remote =
         (struct remote){ .input = { read_remote, close_remote, *context, UNKNOWN_SIZE, 0 },
                          .location = location,
-                         .shown = context->source->paths.items[file],
+                         .shown = context->set->paths.items[file],
                          .url = s3_is_url(location) ? s3_http_url(location) : strdup(location),
                          .multi = curl_multi_init(),
                          .total = UNKNOWN_SIZE };

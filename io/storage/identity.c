@@ -8,7 +8,7 @@
 
 #define NOTING_NS SECOND
 
-bool identity_holds(struct source_file *listed, int fd)
+bool identity_holds(struct stored_file *listed, int fd)
 {
     struct stat status;
     if (fstat(fd, &status) < 0 || (uint64_t)status.st_size != listed->size)
@@ -28,14 +28,14 @@ bool identity_holds(struct source_file *listed, int fd)
     return true;
 }
 
-void identity_note(const struct source *source)
+void identity_note(const struct fileset *set)
 {
     int64_t end = now_ns() + NOTING_NS;
-    for (size_t i = 0; i < source->paths.count && now_ns() < end; i++) {
+    for (size_t i = 0; i < set->paths.count && now_ns() < end; i++) {
         struct error err;
-        const char *path = source->paths.items[i];
-        AUTO_CLOSE int fd = location_is_local(path) ? source_open(source, path, &err) : -1;
+        const char *path = set->paths.items[i];
+        AUTO_CLOSE int fd = location_is_local(path) ? fileset_open(set, path, &err) : -1;
         if (fd >= 0)
-            identity_holds(&source->files[i], fd);
+            identity_holds(&set->files[i], fd);
     }
 }

@@ -15,7 +15,7 @@ struct file_input {
     struct input input;
     const char *path;
     int fd;
-    struct source_file *listed;
+    struct stored_file *listed;
 };
 
 int input_check_stop(const struct input *input, struct error *err)
@@ -65,7 +65,7 @@ static ssize_t try_file(struct file_input *file, uint8_t *out, size_t length, st
 {
     struct input *input = &file->input;
     if (file->fd < 0)
-        file->fd = source_open(input->context.source, file->path, err);
+        file->fd = fileset_open(input->context.set, file->path, err);
     TRY(file->fd);
     ssize_t got = pread(file->fd, out, length, (off_t)input->offset);
     if (got > 0 && identity_holds(file->listed, file->fd))
@@ -106,17 +106,17 @@ static void close_file(struct input *input)
 int input_open(const struct input_context *context, uint32_t file, struct input **out,
                struct error *err)
 {
-    const struct source *source = context->source;
-    const char *location = source->paths.items[file];
+    const struct fileset *set = context->set;
+    const char *location = set->paths.items[file];
     if (!location_is_local(location))
         return (location_is_url(location) ? remote_open : command_open)(context, file, out, err);
     struct file_input *input = malloc(sizeof *input);
     if (!input)
         return fail_memory(err);
-    *input = (struct file_input){ { read_file, close_file, *context, source->files[file].size, 0 },
+    *input = (struct file_input){ { read_file, close_file, *context, set->files[file].size, 0 },
                                   location,
                                   -1,
-                                  &source->files[file] };
+                                  &set->files[file] };
     *out = &input->input;
     return 0;
 }

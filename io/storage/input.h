@@ -3,7 +3,7 @@
 #pragma once
 #include <sys/types.h>
 
-#include "io/source/source.h"
+#include "io/storage/fileset.h"
 
 /* Counts, and limits, what all of a stream's inputs take from their source. */
 struct input_meter {
@@ -13,7 +13,7 @@ struct input_meter {
 };
 
 struct input_context {
-    const struct source *source;
+    const struct fileset *set;
     struct input_meter *meter; /* may be null */
     const atomic_bool *stop;   /* may be null; makes a wait end with -ECANCELED */
     bool impatient; /* a user is waiting, so a host that never answered is given up soon */

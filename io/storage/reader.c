@@ -34,27 +34,28 @@ int reader_choose_backend(enum read_backend *backend, struct error *err)
     return 0;
 }
 
-int reader_new(const struct source *source, enum read_backend backend, unsigned workers,
-               struct mailbox *finished, struct reader **out, struct error *err)
+int reader_open(const struct fileset *set, const struct reader_options *options,
+                struct mailbox *finished, struct reader **out, struct error *err)
 {
     struct reader *reader = calloc(1, sizeof *reader);
     if (!reader)
         return fail_memory(err);
-    reader->source = source;
+    reader->set = set;
+    reader->options = *options;
     reader->finished = finished;
-    if (!source_is_loose(source)) {
+    if (options->keep_open) {
         struct rlimit limit;
         reader->most_kept = getrlimit(RLIMIT_NOFILE, &limit) < 0 ? 0 : limit.rlim_cur / 2;
-        reader->kept = calloc(source->paths.count, sizeof *reader->kept);
+        reader->kept = calloc(set->paths.count, sizeof *reader->kept);
         if (!reader->kept) {
             free(reader);
             return fail_memory(err);
         }
-        for (size_t i = 0; i < source->paths.count; i++)
+        for (size_t i = 0; i < set->paths.count; i++)
             reader->kept[i].fd = -1;
     }
-    if (backend == READ_IO_URING && reader_start_uring(reader, workers, err) < 0)
-        log_warning("%s; reading %s with pread", err->message, source->paths.items[0]);
+    if (options->backend == READ_IO_URING && reader_start_uring(reader, options->workers, err) < 0)
+        log_warning("%s; reading %s with pread", err->message, set->paths.items[0]);
     if (!reader->backend && reader_start_pread(reader, err) < 0) {
         reader_free(reader);
         return error_result(err);
@@ -69,7 +70,7 @@ void reader_free(struct reader *reader)
         return;
     if (reader->backend)
         reader->stop(reader);
-    for (size_t i = 0; reader->kept && i < reader->source->paths.count; i++) {
+    for (size_t i = 0; reader->kept && i < reader->set->paths.count; i++) {
         if (reader->kept[i].fd >= 0) {
             close(reader->kept[i].fd);
             kept_descriptors--;
@@ -85,20 +86,20 @@ void reader_submit(struct reader *reader, struct list *requests)
         reader->submit(reader, requests);
 }
 
-void reader_explain(const struct source *source, const struct read_request *request,
-                    struct error *err)
+void request_explain(const struct fileset *set, const struct read_request *request,
+                     struct error *err)
 {
-    const char *path = source->paths.items[request->extent.file];
+    const char *path = set->paths.items[request->extent.file];
     if (request->result == -EXDEV)
         access_refuse(path, err);
     else if (request->result == -EACCES)
-        source_fail_access(path, EACCES, err);
+        fileset_fail_access(path, EACCES, err);
     else if (request->result == -ENODATA)
         error_set(err, ENODATA,
                   "%s: cut short or replaced since it was indexed at %" PRIu64
                   " bytes; restore it, "
                   "or create the stream again",
-                  path, source->files[request->extent.file].size);
+                  path, set->files[request->extent.file].size);
     else
         error_set(err, -request->result, "%s: cannot read at byte %" PRIu64 ": %m", path,
                   request->extent.offset);
@@ -110,7 +111,7 @@ const char *request_begin(struct reader *reader, struct read_request *request)
     request->fd = kept && !kept->suspect ? kept->fd : -1;
     request->owns_fd = false;
     request->done_bytes = 0;
-    return request->fd < 0 ? reader->source->paths.items[request->extent.file] : NULL;
+    return request->fd < 0 ? reader->set->paths.items[request->extent.file] : NULL;
 }
 
 static bool finish(struct read_request *request, int result)
@@ -140,10 +141,10 @@ bool request_opened(struct reader *reader, struct read_request *request, int res
     request->owns_fd = true;
     if (fstat(request->fd, &status) < 0)
         return finish(request, -errno);
-    if (!access_allows_fd(reader->source->allow, request->fd))
+    if (!access_allows_fd(reader->set->allow, request->fd))
         return finish(request, -EXDEV);
     /* Not the time stamp: people touch their data to save it from purges. */
-    if ((uint64_t)status.st_size != reader->source->files[request->extent.file].size)
+    if ((uint64_t)status.st_size != reader->set->files[request->extent.file].size)
         return finish(request, -ENODATA);
     if (reader->kept && try_to_keep(reader, &reader->kept[request->extent.file], request->fd))
         request->owns_fd = false;
@@ -155,8 +156,8 @@ bool request_progressed(struct reader *reader, struct read_request *request, ssi
     if (result == -EINTR)
         return true;
     /* Token files are often written anew in place, and any bytes pass for tokens. */
-    if (result > 0 && reader->source->format == FORMAT_TOKENS &&
-        !identity_holds(&reader->source->files[request->extent.file], request->fd))
+    if (result > 0 && reader->options.check_identity &&
+        !identity_holds(&reader->set->files[request->extent.file], request->fd))
         result = 0;
     if (result <= 0) {
         if (reader->kept)

@@ -2,7 +2,8 @@
  * hangs stops only that stream. Finished requests arrive in a mailbox, in any order. */
 #pragma once
 #include "base/mailbox.h"
-#include "io/source/source.h"
+#include "io/storage/extent.h"
+#include "io/storage/fileset.h"
 
 /* The most requests that are worth having in flight. */
 enum { READER_DEPTH = 64 };
@@ -22,17 +23,23 @@ struct read_request {
     uint32_t done_bytes;
 };
 
+struct reader_options {
+    enum read_backend backend;
+    unsigned workers;    /* how many threads it has to keep busy */
+    bool keep_open;      /* each file is read many times */
+    bool check_identity; /* nothing else would notice a file that was written anew */
+};
+
 struct reader;
 
 /* io_uring where the kernel allows it, unless ECHOD_IO says otherwise. */
 int reader_choose_backend(enum read_backend *backend, struct error *err);
-/* `workers` is how many threads it has to keep busy. */
-int reader_new(const struct source *source, enum read_backend backend, unsigned workers,
-               struct mailbox *finished, struct reader **out, struct error *err);
+int reader_open(const struct fileset *set, const struct reader_options *options,
+                struct mailbox *finished, struct reader **out, struct error *err);
 /* No request may be in flight. */
 void reader_free(struct reader *reader);
 /* Takes over a list of requests. At most READER_DEPTH may be in flight. */
 void reader_submit(struct reader *reader, struct list *requests);
 /* Describes a failed request. */
-void reader_explain(const struct source *source, const struct read_request *request,
-                    struct error *err);
+void request_explain(const struct fileset *set, const struct read_request *request,
+                     struct error *err);

@@ -5,7 +5,8 @@
 #include "io/storage/reader.h"
 
 struct reader {
-    const struct source *source;
+    const struct fileset *set;
+    struct reader_options options;
     struct mailbox *finished;
     struct kept_file {
         atomic_int fd;

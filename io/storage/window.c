@@ -2,36 +2,24 @@
 
 #include <string.h>
 
-#include "base/text.h"
-#include "io/format/tar.h"
-#include "io/format/tfrecord.h"
-
 /* Reads grow while they follow each other, and are small again after a jump: between large
  * members, an index needs just the headers. */
 #define SMALL_READ_BYTES (2 * KIB)
 #define LARGE_READ_BYTES (512 * KIB)
 #define JUMP_BYTES (8 * KIB)
 
-enum source_format shard_format(const uint8_t *start, size_t length)
-{
-    if (length >= TAR_BLOCK && tar_is_header(start))
-        return FORMAT_WEBDATASET;
-    return length >= TFRECORD_HEADER_BYTES && tfrecord_is_header(start) ? FORMAT_TFRECORD
-                                                                        : FORMAT_AUTO;
-}
-
 int window_open(struct window *window, const struct input_context *context, uint32_t file,
                 struct error *err)
 {
-    const uint8_t *start;
     *window = (struct window){ .read_bytes = SMALL_READ_BYTES };
     TRY(input_open(context, file, &window->input, err));
     window->size = window->input->size;
-    ssize_t got = window_fetch(window, 0, SNIFF_BYTES, &start, err);
-    TRY((int)got);
-    if (shard_format(start, (size_t)got) != FORMAT_AUTO || !compression_of(start, (size_t)got))
-        return 0;
-    TRY(inflate_open(&window->input, start, window->end, err));
+    return 0;
+}
+
+int window_unpack(struct window *window, struct error *err)
+{
+    TRY(inflate_open(&window->input, window->bytes, window->end, err));
     window->compressed = true;
     window->size = UNKNOWN_SIZE;
     window->end = 0;
@@ -91,27 +79,4 @@ int window_copy(struct window *window, uint64_t offset, size_t length, uint8_t *
         memcpy(out + done, bytes, count);
     }
     return 0;
-}
-
-int shard_check_start(struct window *window, enum source_format format, struct error *err)
-{
-    const uint8_t *start;
-    ssize_t got = window_fetch(window, 0, SNIFF_BYTES, &start, err);
-    TRY((int)got);
-    bool tar = format == FORMAT_WEBDATASET, empty = tar ? got == TAR_BLOCK && !start[0] : !got;
-    if (empty || shard_format(start, (size_t)got) == format)
-        return 0;
-    if (!got)
-        return fail(err, EBADMSG, "the file is empty; copy or pack the shard again");
-    return fail(err, EBADMSG,
-                "not a %s, or its first header is damaged or cut short; copy it again, or leave it "
-                "out of \"source\"",
-                tar ? "tar archive" : "TFRecord file");
-}
-
-int shard_blame(const struct source *source, uint32_t file, struct error *err)
-{
-    const char *path = source->paths.items[file];
-    return text_begins(err->message, path) ? error_result(err)
-                                           : fail(err, err->code, "%.500s: %s", path, err->message);
 }

@@ -24,6 +24,8 @@ static inline struct window window_on_memory(const uint8_t *bytes, size_t length
 /* Call window_close afterwards, whatever the result. */
 int window_open(struct window *window, const struct input_context *context, uint32_t file,
                 struct error *err);
+/* Starts over on the unpacked bytes. Only the first bytes may have been fetched. */
+int window_unpack(struct window *window, struct error *err);
 void window_close(struct window *window);
 /* Points at bytes that stay until the next call. Returns how many: fewer only at the end. */
 ssize_t window_fetch(struct window *window, uint64_t offset, size_t length, const uint8_t **bytes,
@@ -39,10 +41,3 @@ static inline int window_cut_short(const struct window *window, const char *wher
                 "the shard is cut short: it ends at byte %ju, %s%s; copy or pack it again",
                 (uintmax_t)window->size, where, name);
 }
-
-/* FORMAT_WEBDATASET or FORMAT_TFRECORD by a first header's checksum, else FORMAT_AUTO. */
-enum source_format shard_format(const uint8_t *start, size_t length);
-/* Checks that an open shard begins as the source's format does. */
-int shard_check_start(struct window *window, enum source_format format, struct error *err);
-/* Puts the shard's name before the error's message. */
-int shard_blame(const struct source *source, uint32_t file, struct error *err);

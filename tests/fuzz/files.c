@@ -120,7 +120,7 @@ void fuzz_index(const uint8_t *data, size_t size)
     REQUIRE(config && source_list(config, NULL, &source, &err) == 0);
     AUTO_FREE uint8_t *index = copy_of(data, size);
     if (size >= INDEX_HEADER_BYTES) {
-        memcpy(index + INDEX_LISTING_AT, &source->listing_hash, 8);
+        memcpy(index + INDEX_LISTING_AT, &source->set.listing_hash, 8);
         memset(index + INDEX_CHECKSUM_AT, 0, 4);
         memcpy(index + INDEX_CHECKSUM_AT, &(uint32_t){ crc32c(0, index, size) }, 4);
     }

@@ -1,0 +1,18 @@
+/* How a source's samples are read at random. */
+#include "io/source/source.h"
+
+int reader_new(const struct source *source, enum read_backend backend, unsigned workers,
+               struct mailbox *finished, struct reader **out, struct error *err)
+{
+    struct reader_options options = { .backend = backend,
+                                      .workers = workers,
+                                      .keep_open = !source_is_loose(source),
+                                      .check_identity = source->format == FORMAT_TOKENS };
+    return reader_open(&source->set, &options, finished, out, err);
+}
+
+void reader_explain(const struct source *source, const struct read_request *request,
+                    struct error *err)
+{
+    request_explain(&source->set, request, err);
+}

@@ -1,0 +1,92 @@
+#include "io/storage/fileset.h"
+
+#include <fcntl.h>
+#include <pwd.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/location.h"
+#include "base/random.h"
+#include "base/text.h"
+#include "io/storage/access.h"
+
+int fileset_init(struct fileset *set, const struct strings *headers, const struct strings *allow,
+                 struct error *err)
+{
+    *set = (struct fileset){ .allow = allow ? &set->allowed : NULL };
+    bool copied = strings_add_all(&set->headers, headers) &&
+                  (!allow || strings_add_all(&set->allowed, allow));
+    return copied ? 0 : fail_memory(err);
+}
+
+void fileset_free(struct fileset *set)
+{
+    strings_free(&set->paths);
+    strings_free(&set->locations);
+    strings_free(&set->headers);
+    strings_free(&set->allowed);
+    free(set->files);
+}
+
+int fileset_fail_access(const char *path, int code, struct error *err)
+{
+    if (code == EACCES) {
+        char text[1024], number[16];
+        struct passwd entry, *user = NULL;
+        getpwuid_r(geteuid(), &entry, text, sizeof text, &user);
+        number[0] = '\0';
+        text_append(number, sizeof number, "%u", geteuid());
+        const char *name = user ? user->pw_name : number;
+        return fail(err, code,
+                    "%.600s: %m; the daemon reads as the user %s. Grant that with `setfacl -R -m "
+                    "u:%s:rX FOLDER`, and `setfacl -m u:%s:x` on each folder above it",
+                    path, name, name, name);
+    }
+    if (code == ENOENT || code == ENOTDIR)
+        return fail(err, code, "%s: %m; check the path in \"source\"", path);
+    return fail(err, code == EPERM ? EACCES : code, "%s: %s", path, strerror(code));
+}
+
+int fileset_add(struct fileset *set, const char *path, const struct stat *status, struct error *err)
+{
+    if (!S_ISREG(status->st_mode))
+        return fail(err, EINVAL,
+                    "%s: not a regular file; name either files or folders in \"source\"", path);
+    size_t index = set->paths.count;
+    if (!ARRAY_RESERVE(set->files, set->capacity, index + 1) ||
+        !strings_take(&set->paths, location_redact(path)))
+        return fail_memory(err);
+    set->files[index] = (struct stored_file){ .size = (uint64_t)status->st_size };
+    uint64_t hash = random_key(random_key_text(set->listing_hash, path), status->st_ino);
+    hash = random_key(hash, (uint64_t)(status->st_mtim.tv_sec * SECOND + status->st_mtim.tv_nsec));
+    set->listing_hash = random_key(hash, (uint64_t)status->st_size);
+    return 0;
+}
+
+int fileset_add_path(struct fileset *set, const char *path, struct error *err)
+{
+    struct stat status;
+    TRY(access_check(set->allow, path, err));
+    if (stat(path, &status) < 0)
+        return fileset_fail_access(path, errno, err);
+    return fileset_add(set, path, &status, err);
+}
+
+int fileset_open(const struct fileset *set, const char *path, struct error *err)
+{
+    /* Without O_NONBLOCK, a named pipe in a file's place would hang the opening. */
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return fileset_fail_access(path, errno, err);
+    if (access_allows_fd(set->allow, fd))
+        return fd;
+    close(fd);
+    return access_refuse(path, err);
+}
+
+int fileset_blame(const struct fileset *set, uint32_t file, struct error *err)
+{
+    const char *path = set->paths.items[file];
+    return text_begins(err->message, path) ? error_result(err)
+                                           : fail(err, err->code, "%.500s: %s", path, err->message);
+}
