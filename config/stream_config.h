@@ -5,14 +5,10 @@
 #include <stdint.h>
 
 #include "base/array.h"
+#include "config/operation.h"
 
 enum {
     MAX_FIELDS = 16,
-    MAX_OPS = 16,
-    MAX_RAND_OPS = 8,
-    MAX_IOU_OPTIONS = 16,
-    MAX_KERNEL = 255,
-    MAX_SIDE = 16384, /* of an operation's output */
     MAX_FACTOR = 64,
     NAME_BYTES = 128,
     FACTOR_ONE = 1000000, /* factors are whole millionths, so the plan needs no floating point */
@@ -41,25 +37,10 @@ enum field_kind {
     FIELD_TEXT,
     FIELD_BYTES,
     FIELD_NPY,
-    FIELD_BOXES
+    FIELD_BOXES,
+    FIELD_MASK,
 };
 enum box_layout { BOXES_XYXY, BOXES_XYWH, BOXES_CXCYWH, BOXES_YXYX };
-enum op_kind {
-    OP_RANDOM_RESIZED_CROP,
-    OP_RESIZE,
-    OP_CENTER_CROP,
-    OP_RANDOM_CROP,
-    OP_FLIP,
-    OP_COLOR_JITTER,
-    OP_GRAYSCALE,
-    OP_GAUSSIAN_BLUR,
-    OP_SOLARIZE,
-    OP_RAND_AUGMENT,
-    OP_IOU_CROP,
-    OP_RANDOM_ERASING,
-};
-enum interpolation { BILINEAR, BICUBIC, NEAREST };
-enum padding_mode { PAD_CONSTANT, PAD_EDGE, PAD_REFLECT, PAD_SYMMETRIC };
 enum echo_schedule { SCHEDULE_SPACED, SCHEDULE_SHUFFLE };
 enum echo_point { AFTER_READ, AFTER_DECODE, AFTER_CROP, AFTER_AUGMENT, AFTER_BATCH, POINT_AUTO };
 
@@ -67,39 +48,6 @@ enum echo_point { AFTER_READ, AFTER_DECODE, AFTER_CROP, AFTER_AUGMENT, AFTER_BAT
 extern const char *const source_format_names[], *const stream_mode_names[];
 extern const char *const read_order_names[], *const field_kind_names[];
 extern const char *const echo_point_names[], *const echo_schedule_names[];
-
-struct op {
-    uint32_t kind;
-    uint32_t size[2]; /* height and width; a width of 0 makes the height resize's short side */
-    uint32_t max_size;
-    uint32_t interpolation;
-    bool antialias;
-    double scale[2], ratio[2];
-    uint32_t padding[4]; /* left, top, right, bottom */
-    uint32_t padding_mode;
-    uint32_t fill[3];
-    bool pad_if_needed;
-    double p;
-    double brightness[2], contrast[2], saturation[2], hue[2];
-    uint32_t kernel_size[2]; /* width and height */
-    double sigma[2], threshold;
-    uint32_t num_ops, magnitude, num_magnitude_bins, trials;
-    struct op_options {
-        unsigned count;
-        double values[MAX_IOU_OPTIONS];
-    } sampler_options;
-    struct op_value {
-        uint32_t colour[3];
-        bool random;
-    } value;
-};
-
-struct op_list {
-    bool given;
-    const char *preset; /* its name, where the operations came from one */
-    unsigned count;
-    struct op ops[MAX_OPS];
-};
 
 struct field_config {
     char name[NAME_BYTES], from[NAME_BYTES];
@@ -113,6 +61,12 @@ struct field_config {
     char fallback[NAME_BYTES]; /* for samples that lack it: '=' and the value as text, or empty */
     struct op_list augment;    /* the field's own, or else the stream's */
 };
+
+/* Whether its value is an image file. */
+static inline bool field_is_picture(const struct field_config *field)
+{
+    return field->kind == FIELD_IMAGE || field->kind == FIELD_MASK;
+}
 
 struct echo_settings {
     uint32_t factor, point, buffer, schedule, max_factor;
