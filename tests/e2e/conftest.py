@@ -11,6 +11,20 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 LAUNCHER_VARIABLES = ["RANK", "WORLD_SIZE", "MASTER_ADDR", "SLURM_PROCID", "SLURM_JOB_ID"]
 
 
+# With client_side, these tell ./bootstrap check which builds a test runs in.
+BUILD_MARKERS = [
+    "threaded: works the daemon's threads hard, so it runs under TSan as well as ASan",
+    "optimized: runs in the release build as well as under ASan",
+    "heavy: too slow under sanitizers, so only check-long runs it there",
+]
+
+
+def pytest_configure(config):
+    config.pluginmanager.import_plugin("skips")
+    for marker in BUILD_MARKERS:
+        config.addinivalue_line("markers", marker)
+
+
 def pytest_collection_modifyitems(config, items):
     if not os.environ.get("ECHOD_LONG"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("long")])

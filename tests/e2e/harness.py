@@ -35,6 +35,7 @@ def wait_until(condition, seconds=60):
 def tool(name):
     """Finds a program, also among those that ./bootstrap unpacks, or skips the test."""
     folders = [
+        BUILD / "../tools/conda/bin",
         *os.get_exec_path(),
         "/usr/sbin",
         BUILD / "../tools/usr/bin",

@@ -8,6 +8,8 @@ import pytest
 import echod
 from harness import digests, take, wait_until
 
+pytestmark = pytest.mark.threaded
+
 
 def test_health_and_status(daemon):
     assert daemon.curl("/healthz") == (200, {"status": "ok"})

@@ -12,7 +12,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 import echod
-from harness import CROP_AND_FLIP, Daemon, digests
+from harness import CROP_AND_FLIP, Daemon, digests, tool
 from servers import certificate, free_port, nginx, running, scripted
 
 SETTINGS = {
@@ -195,15 +195,13 @@ def test_s3_requests_are_signed_as_botocore_signs_them(root, wanted):
 
 
 def test_a_real_s3_server(root, tmp_path, wanted):
-    if (
-        not shutil.which("rclone")
-        or b" s3 " not in subprocess.run(["rclone", "serve", "-h"], capture_output=True).stdout
-    ):
+    rclone = tool("rclone")
+    if b" s3 " not in subprocess.run([rclone, "serve", "-h"], capture_output=True).stdout:
         pytest.skip("needs rclone 1.65 or later")
     shutil.copytree(root, tmp_path / "bucket/a b")
     port = free_port()
     command = [
-        "rclone",
+        rclone,
         "serve",
         "s3",
         "--auth-key",

@@ -11,6 +11,8 @@ import echod
 from faults import FAULTS, Victim, allocation_sweep, fault_run, write_source
 from harness import CROP_AND_FLIP, Daemon, encode, labelled, picture, take, wait_until, write_shard
 
+pytestmark = pytest.mark.threaded
+
 
 @pytest.mark.parametrize(
     "seed", range(len(FAULTS)), ids=lambda seed: f"{FAULTS[seed % len(FAULTS)]}-{seed}"

@@ -18,6 +18,8 @@ import echod
 from formats import crc32c
 from harness import BUILD, POINTS, Daemon, digests, echoctl, jpeg, take
 
+pytestmark = pytest.mark.optimized
+
 RELEASES = sorted((Path(__file__).parent / "../../released").resolve().glob("*/"))
 FOLDER_MARK = "@FOLDER@"
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)

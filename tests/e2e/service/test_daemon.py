@@ -12,6 +12,8 @@ import pytest
 import echod
 from harness import BUILD, CROP_AND_FLIP, Daemon, labelled, take, wait_until, write_shard
 
+pytestmark = pytest.mark.threaded
+
 
 def fails(*flags, **env):
     command = [BUILD / "echod", *flags]

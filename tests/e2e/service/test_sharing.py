@@ -4,6 +4,8 @@ import pytest
 
 from harness import POINTS, Daemon, digest, digests, take, wait_until
 
+pytestmark = pytest.mark.threaded
+
 LARGE_CROPS = [{"op": "random_resized_crop", "size": 64}, {"op": "flip"}]
 
 

@@ -6,6 +6,8 @@ import pytest
 import echod
 from limits import CASES, unsaved_daemon
 
+pytestmark = pytest.mark.heavy
+
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
 def test_input_past_a_limit_is_refused(tmp_path, case):
