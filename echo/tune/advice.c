@@ -8,6 +8,7 @@
 
 #define NOTABLE_GAIN 1.05
 #define NOTABLE_MISSES 0.02
+#define NOTABLE_TRANSFORM 0.05
 #define NEEDLESS_FACTOR_RATIO 1.2
 /* The paper finds little gain beyond about 8, so advice stops not far above. */
 #define MAX_ADVISED_FACTOR 16
@@ -39,6 +40,30 @@ static void advise_when_busy(char *out, const struct supply *supply, struct echo
     else
         text_append(out, ADVICE_BYTES, "%sechoing would gain nothing",
                     current.factor > 1 ? "more " : "");
+}
+
+static void advise_on_transform(char *out, const struct pace *pace)
+{
+    text_append(out, ADVICE_BYTES,
+                "it waits %.0f%% of the time for transform=, which runs for every batch, so "
+                "echoing can't shorten it; make it faster, or move its work to augment or to the "
+                "GPU",
+                100 * pace->transforming);
+}
+
+static bool waits_only_in_bursts(const struct supply *supply, struct echo_choice current)
+{
+    return supply->pace.burst > 0 &&
+           supply_time(supply, current) <= supply->pace.step * NOTABLE_GAIN;
+}
+
+static void advise_on_bursts(char *out, const struct pace *pace)
+{
+    snprintf(out, ADVICE_BYTES,
+             "data keeps up on average, but the trainer takes %.0f batches at once and waits for "
+             "the later ones; that costs nothing if a GPU works meanwhile, and otherwise take "
+             "each batch when it is needed",
+             pace->burst);
 }
 
 static void advise_when_waiting(char *out, const struct supply *supply,
@@ -82,12 +107,16 @@ void advice_write(char *out, const struct supply *supply, const struct echo_stat
     snprintf(out, ADVICE_BYTES, "%s is the limit; ", limit_names[limit]);
     if (!supply->pace.known)
         snprintf(out, ADVICE_BYTES, "too few steps have been measured yet");
+    else if (limit == LIMIT_TRAINER && supply->pace.transforming > NOTABLE_TRANSFORM)
+        advise_on_transform(out, &supply->pace);
     else if (!state)
         text_append(out, ADVICE_BYTES, "evaluation is never echoed");
     else if (advice_is_about_memory(supply))
         advise_on_memory(out, supply, current);
     else if (limit == LIMIT_TRAINER)
         advise_when_busy(out, supply, current);
+    else if (waits_only_in_bursts(supply, current))
+        advise_on_bursts(out, &supply->pace);
     else
         advise_when_waiting(out, supply, state, limit);
 }

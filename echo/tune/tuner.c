@@ -24,6 +24,11 @@
 #define SHORTFALL_STEP 0.03
 #define MAX_SHORTFALL 0.5
 #define SHORTFALL_KEPT 0.999 /* at each decision: it halves in about three minutes */
+/* A change in waiting of this share of a cycle shows what the trainer does meanwhile. It takes
+ * more to conclude that it does nothing, as that leads to more echoes. */
+#define TELLING_WAIT 0.08
+#define SATURATED 0.92
+#define SPARE_STEPS PACE_STEPS
 
 struct echo_choice echo_state_choice(const struct echo_state *state)
 {
@@ -37,7 +42,8 @@ static void learn_shortfall(struct tuner *tuner, double now, const struct supply
                             struct echo_choice current, bool settled)
 {
     double load = supply_time(supply, current) / supply->pace.step;
-    bool stalled = supply->pace.stall > STALL_TOLERANCE;
+    /* A burst empties the ring, so its waits say nothing about the model. */
+    bool stalled = supply->pace.stall > STALL_TOLERANCE && supply->pace.burst == 0;
     bool unexplained = load * (1 + tuner->shortfall) < 1 && load * (1 + MAX_SHORTFALL) > 1;
     if (!stalled)
         tuner->shortfall *= SHORTFALL_KEPT;
@@ -48,6 +54,34 @@ static void learn_shortfall(struct tuner *tuner, double now, const struct supply
         tuner->shortfall = CLAMP(missing, tuner->shortfall + SHORTFALL_STEP, MAX_SHORTFALL);
         tuner->steady_since = now;
     }
+}
+
+/* At one rate of supply, a trainer that computes after its burst and one whose GPU computes during
+ * it look the same. They differ when the waits change: only the second's long step makes up for it.
+ * Returns the seconds that the trainer needs for a step. */
+static double judge_step(struct tuner *tuner, double now, const struct pace *pace, double making)
+{
+    if (pace->burst == 0)
+        return pace->step;
+    if (!tuner->judged.known)
+        tuner->judged = *pace;
+    double period = pace->step + pace->wait, change = pace->wait - tuner->judged.wait;
+    double made_up = (tuner->judged.step - pace->step) * copysign(1, change);
+    bool works = 2 * made_up > MIN(fabs(change), MAX(pace->step, tuner->judged.step));
+    if (fabs(change) > (works ? TELLING_WAIT : 2 * TELLING_WAIT) * period) {
+        if (!works)
+            tuner->queued_step = 0;
+        else if (tuner->queued_step == 0)
+            tuner->queued_step = MIN(period, tuner->judged.step + tuner->judged.wait);
+        tuner->judged = *pace;
+    }
+    /* The period is the GPU's own only while supply has time to spare. */
+    if (making > SATURATED * period || change > TELLING_WAIT * period)
+        tuner->saturated_at = now;
+    bool spare = now - tuner->saturated_at > MAX(STEADY_SECONDS, SPARE_STEPS * period);
+    if (tuner->queued_step > 0 && (spare || period < tuner->queued_step))
+        tuner->queued_step = period;
+    return MAX(pace->step, tuner->queued_step);
 }
 
 /* Keeps the present point while it is anywhere near being the right one. */
@@ -102,19 +136,22 @@ bool tuner_decide(struct tuner *tuner, int64_t now_ns, const struct echo_state *
 {
     double now = advance_clock(tuner, now_ns, &supply->pace);
     struct echo_choice current = echo_state_choice(state);
-    if (!supply->pace.known || (!state->auto_factor && !state->auto_point))
+    if (!supply->pace.known || supply->pace.tentative ||
+        (!state->auto_factor && !state->auto_point))
         return false;
     learn_shortfall(tuner, now, supply, current, settled);
+    struct supply expected = *supply;
+    expected.pace.step = judge_step(tuner, now, &supply->pace, supply_time(supply, current)) /
+                         (1 + tuner->shortfall);
     if (now - tuner->changed_at < MIN_GAP_SECONDS)
         return false;
 
-    struct supply expected = *supply;
-    expected.pace.step /= 1 + tuner->shortfall;
     struct echo_choice wanted = choose(
         &expected, (struct choice_bounds){ current, state->auto_factor, state->auto_point,
                                            (double)state->settings.max_factor / FACTOR_ONE });
-    /* A buffer that is still filling causes waits of its own, so then it takes clearer evidence. */
-    double least_gain = settled ? RAISE_GAIN : NOISE_RATIO;
+    /* Bursts and a buffer that is still filling cause waits of their own, so then it takes clearer
+     * evidence. */
+    double least_gain = settled && supply->pace.burst == 0 ? RAISE_GAIN : NOISE_RATIO;
     bool forced = supply->pace.stall > STALL_TOLERANCE &&
                   (wanted.factor > current.factor || wanted.point > current.point) &&
                   supply_time(supply, current) > supply_time(supply, wanted) * least_gain;

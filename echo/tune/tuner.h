@@ -15,6 +15,11 @@ struct tuner {
     double steady_since;
     unsigned regrets; /* easings that had to be taken back */
     double shortfall; /* how much slower supply has proved than its model */
+    /* The true step of a trainer that takes bursts and works on while it waits, as one that queues
+     * steps on a GPU does; 0 for any other. */
+    double queued_step;
+    struct pace judged;  /* when that was last judged */
+    double saturated_at; /* when supply last had no time to spare in a cycle */
 };
 
 struct echo_choice echo_state_choice(const struct echo_state *state);

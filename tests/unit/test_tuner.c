@@ -16,6 +16,9 @@ struct machine {
     double step, read, decode, augment, copy;
     double jitter;   /* of a step, as a share */
     double overhead; /* workers' time that the meters don't see, as a share */
+    /* Batches that the trainer takes before it computes, or before it waits for its GPU. */
+    unsigned least_burst, most_burst;
+    bool queues; /* each step starts on the GPU as soon as its batch is there */
 };
 
 struct tally {
@@ -37,6 +40,8 @@ struct simulation {
     double read_done_at[READ_RING], ready_at[AHEAD];
     uint64_t reads_started, taken;
     uint64_t checksum;
+    unsigned burst_left;
+    double owed, gpu_free_at;
 };
 
 /* What a stretch of the run looked like. */
@@ -148,13 +153,32 @@ static double take_after(struct simulation *sim, double busy)
     return waited;
 }
 
+/* The seconds from one take to the next request. */
+static double busy_time(struct simulation *sim)
+{
+    const struct machine *machine = &sim->machine;
+    double step = vary(sim, machine->step, machine->jitter);
+    if (!machine->most_burst)
+        return step;
+    if (!sim->burst_left)
+        sim->burst_left = pick(sim->random, machine->least_burst, machine->most_burst);
+    sim->owed += step;
+    sim->gpu_free_at = MAX(sim->gpu_free_at, sim->now) + step;
+    /* Taking a batch costs little, but for a hiccup now and then. */
+    if (--sim->burst_left)
+        return machine->step * (pick(sim->random, 0, 30) ? 0.002 : 0.05);
+    double busy = machine->queues ? sim->gpu_free_at - sim->now : sim->owed;
+    sim->owed = 0;
+    return busy;
+}
+
 static struct stretch run_for(struct simulation *sim, double seconds)
 {
     struct stretch stretch = { .least_factor = INFINITY, .last = echo_state_choice(state_of(sim)) };
     double start = sim->now, waited = 0;
     size_t retunes = sim->log.count;
     while (sim->now < start + seconds) {
-        waited += take_after(sim, vary(sim, sim->machine.step, sim->machine.jitter));
+        waited += take_after(sim, busy_time(sim));
         stretch.last = echo_state_choice(state_of(sim));
         stretch.least_factor = MIN(stretch.least_factor, stretch.last.factor);
         stretch.most_factor = MAX(stretch.most_factor, stretch.last.factor);
@@ -392,6 +416,90 @@ static void the_predicted_gain_comes_true(struct random *random)
     finish(sim);
 }
 
+/* Bursts of each size from 1 to 32 in turn, and then of mixed sizes. */
+static struct machine bursting_machine(struct random *random, double ratio, bool queues)
+{
+    struct machine machine =
+        quick_machine(random, exp(random_between(random, log(0.002), log(0.3))));
+    unsigned burst = 1 + check_seed % 36;
+    machine.least_burst = burst > 32 ? 1 : burst;
+    machine.most_burst = MIN(burst, 32);
+    machine.queues = queues;
+    if (ratio < 1 && pick(random, 0, 1)) {
+        machine.decode = cpu_cost(&machine, ratio * 0.95);
+        machine.augment = machine.decode / 20;
+    } else {
+        set_read_ratio(&machine, ratio);
+    }
+    return machine;
+}
+
+static void bursts_with_enough_supply_stay_at_1(struct random *random)
+{
+    struct machine machine = bursting_machine(random, random_between(random, 0.2, 0.9), false);
+    struct simulation *sim = start(random, machine, AFTER_DECODE);
+    for (unsigned pause = 0; pause < 3; pause++) {
+        struct stretch run = run_for(sim, 5 + 500 * machine.step);
+        CHECK(run.most_factor == 1, "factor %g with bursts of %u", run.most_factor,
+              machine.most_burst);
+        take_after(sim, 5000 * machine.step);
+    }
+    finish(sim);
+}
+
+static void check_near(struct simulation *sim, double factor)
+{
+    run_for(sim, 20 + 1500 * sim->machine.step);
+    struct stretch run = run_for(sim, 5 + 1000 * sim->machine.step);
+    CHECK(run.least_factor >= 0.85 * factor && run.most_factor <= (factor > 1 ? 1.15 * factor : 1),
+          "factor %g..%g for %g, with bursts of %u", run.least_factor, run.most_factor, factor,
+          sim->machine.most_burst);
+}
+
+static void bursts_with_a_third_of_the_supply_settle_near_3(struct random *random)
+{
+    struct simulation *sim = start(random, bursting_machine(random, 3, false), AFTER_DECODE);
+    check_near(sim, 3);
+    set_read_ratio(&sim->machine, 0.8);
+    check_near(sim, 1);
+    finish(sim);
+}
+
+static void steps_queued_on_a_gpu_get_the_factor_that_the_gpu_needs(struct random *random)
+{
+    struct machine machine = bursting_machine(random, random_between(random, 0.2, 0.9), true);
+    struct simulation *sim = start(random, machine, AFTER_DECODE);
+    /* Too small a rise changes the waits too little to tell what the trainer does in them. */
+    run_for(sim, 20 + 1500 * machine.step);
+    double most = run_for(sim, 5 + 1000 * machine.step).most_factor;
+    CHECK(most <= 1.15, "factor %g with enough supply", most);
+    sim->machine.decode = cpu_cost(&machine, 0.1);
+    set_read_ratio(&sim->machine, 3);
+    check_near(sim, 3);
+    finish(sim);
+}
+
+static void advice_names_bursts_and_transforms(struct random *random)
+{
+    char advice[ADVICE_BYTES];
+    struct machine machine = quick_machine(random, 0.020);
+    machine.least_burst = machine.most_burst = 24;
+    set_read_ratio(&machine, 0.7);
+    struct simulation *sim = start(random, machine, AFTER_DECODE);
+    run_for(sim, 20);
+    advice_write(advice, &sim->supply, state_of(sim));
+    CHECK(strstr(advice, "takes 24 batches at once"), "%s", advice);
+
+    for (unsigned step = 0; step < 300; step++) {
+        take_after(sim, 0.020);
+        step_times_note_transform(&sim->times, 0.015);
+    }
+    advice_write(advice, &sim->supply, state_of(sim));
+    CHECK(strstr(advice, "the trainer is the limit; it waits 7") && strstr(advice, "transform="),
+          "%s", advice);
+    finish(sim);
+}
+
 int main(void)
 {
     RUN(settles_within_15_seconds_and_returns_to_1, 60);
@@ -404,5 +512,9 @@ int main(void)
     RUN(the_point_is_late_only_when_augmentation_is_the_limit, 45);
     RUN(crops_stay_fresh_while_decoding_is_the_larger_cost, 20);
     RUN(the_predicted_gain_comes_true, 20);
+    RUN(bursts_with_enough_supply_stay_at_1, 72);
+    RUN(bursts_with_a_third_of_the_supply_settle_near_3, 36);
+    RUN(steps_queued_on_a_gpu_get_the_factor_that_the_gpu_needs, 36);
+    RUN(advice_names_bursts_and_transforms, 3);
     return 0;
 }
