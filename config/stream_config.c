@@ -1,7 +1,10 @@
 #include "config/stream_config.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/invariant.h"
 
 const char *const source_format_names[] = { "auto",   "webdataset", "folder", "tfrecord",
                                             "tokens", "coco",       NULL };
@@ -44,6 +47,17 @@ void stream_config_free(struct stream_config *config)
     strings_free(&config->classes);
     strings_free(&config->headers);
     free(config);
+}
+
+struct field_config *stream_config_add_field(struct stream_config *config, const char *name,
+                                             enum field_kind kind, const char *from)
+{
+    ASSERT(config->field_count < MAX_FIELDS);
+    struct field_config *field = &config->fields[config->field_count++];
+    *field = (struct field_config){ .kind = kind, .channels = 3, .augment = config->augment };
+    snprintf(field->name, sizeof field->name, "%s", name);
+    snprintf(field->from, sizeof field->from, "%s", from);
+    return field;
 }
 
 int stream_config_field(const struct stream_config *config, const char *name)

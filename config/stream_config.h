@@ -106,5 +106,8 @@ struct stream_config {
 };
 
 void stream_config_free(struct stream_config *config);
+/* Adds a field with default settings. There must be room. */
+struct field_config *stream_config_add_field(struct stream_config *config, const char *name,
+                                             enum field_kind kind, const char *from);
 /* Returns the field's place, or -1. */
 int stream_config_field(const struct stream_config *config, const char *name);

@@ -160,22 +160,16 @@ static json_t *describe(const struct inspection *inspection, const struct string
     uint64_t samples = source->samples      ? source->samples
                        : inspection->verify ? inspection->walk.count
                                             : 0,
-             bytes = 0, tokens = 0;
-    for (size_t i = 0; i < source->set.paths.count; i++) {
-        const struct source_file *file = &source->files[i];
+             bytes = 0;
+    for (size_t i = 0; i < source->set.paths.count; i++)
         bytes += source->set.files[i].size;
-        tokens += (source->set.files[i].size - file->header_bytes) /
-                  element_traits[file->token_type].bytes;
-    }
     json_t *report =
-        json_pack("{ss ss sI so so}", "format", source_format_names[source->format], "order",
-                  read_order_names[source->sequential ? ORDER_SHARDS : ORDER_GLOBAL], "files",
-                  (json_int_t)source->set.paths.count, "bytes",
+        json_pack("{ss ss sI so so}", "format", source_format_name(source), "order",
+                  source_order_name(source), "files", (json_int_t)source->set.paths.count, "bytes",
                   bytes ? json_integer((json_int_t)bytes) : json_null(), "samples",
                   samples ? json_integer((json_int_t)samples) : json_null());
-    if (source->format == FORMAT_TOKENS)
-        json_object_update_new(report, json_pack("{sI ss}", "tokens", (json_int_t)tokens, "dtype",
-                                                 element_traits[source->files->token_type].name));
+    if (source->row->describe)
+        source->row->describe(source, report);
     json_object_update_new(
         report,
         json_pack("{so so sI so so}", "classes", list_of(&source->classes), "names", list_of(names),
@@ -189,7 +183,8 @@ static int open_source(struct inspection *inspection, struct strings *names, str
     struct stream_config *config = inspection->config;
     TRY(source_list(config, NULL, &inspection->source, err));
     config->mode = MODE_EVAL;
-    config->sequence_length = config->sequence_length ? config->sequence_length : 1;
+    if (inspection->source->row->takes_any_bytes && !config->sequence_length)
+        config->sequence_length = 1;
     progress_bar_start(&inspection->bar, "indexing");
     int result =
         source_index(inspection->source, config,
@@ -206,7 +201,7 @@ static int inspect(struct inspection *inspection, bool as_json, struct error *er
 {
     AUTO_STRINGS struct strings names = { 0 };
     TRY(open_source(inspection, &names, err));
-    bool nothing_to_verify = inspection->source->format == FORMAT_TOKENS;
+    bool nothing_to_verify = inspection->source->row->takes_any_bytes;
     inspection->walk = (struct walk){ .source = inspection->source,
                                       .tour = inspection->verify && !nothing_to_verify ? 0 : TOUR };
     progress_bar_start(&inspection->bar, "reading");

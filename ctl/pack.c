@@ -10,8 +10,9 @@
 #include "ctl/output.h"
 #include "ctl/pack_sample.h"
 #include "ctl/parallel.h"
-#include "io/format/folder.h"
 #include "io/format/pack_note.h"
+#include "io/format/tar.h"
+#include "io/source/formats.h"
 
 enum { TAR_BYTES_A_SAMPLE = 5 * TAR_BLOCK, SHARD_MULTIPLE = 8 };
 
@@ -122,7 +123,7 @@ static int prepare_folder(const char *folder, struct error *err)
     int code = -file_make_folders(folder, 0777);
     if (code)
         return fail(err, code, "%s: cannot make the folder: %m", folder);
-    TRY(folder_find_files(folder, FORMAT_AUTO, &shards, err));
+    TRY(format_find_files(NULL, folder, &shards, err));
     return shards.count
                ? fail(err, EEXIST, "%s: holds shards already; remove them, or name another folder",
                       folder)
@@ -133,10 +134,10 @@ static int pack(struct packing *packing, bool as_json, struct error *err)
 {
     TRY(source_list(packing->config, NULL, &packing->source, err));
     struct source *source = packing->source;
-    if (!source_is_loose(source))
+    if (!source->row->packable)
         return fail(err, ENOTSUP,
                     "%s: this is %s data, and pack takes an image folder or a COCO set",
-                    source->set.paths.items[0], source_format_names[source->format]);
+                    source->set.paths.items[0], source_format_name(source));
     TRY(source_index(source, packing->config, &(struct index_options){ 0 }, err));
     TRY(plan(packing, err));
     TRY(prepare_folder(packing->folder, err));

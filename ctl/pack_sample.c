@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "config/json_text.h"
 #include "io/codec/jpeg/jpeg_write.h"
+#include "io/format/tar.h"
 #include "io/source/walk.h"
 
 struct image_file {
@@ -63,6 +64,14 @@ static const char *extension_of(const struct image_file *file)
     return kind && !strcmp(kind, "PNG") ? "png" : kind && !strcmp(kind, "WebP") ? "webp" : "jpg";
 }
 
+static bool has_boxes(struct sample *sample)
+{
+    static const struct field_config boxes = { .kind = FIELD_BOXES };
+    struct value value;
+    struct error err;
+    return sample->format->find(sample, &boxes, "bbox", &value, &err) > 0;
+}
+
 static int add_annotations(json_t *about, struct sample *sample, const double *scale,
                            struct error *err)
 {
@@ -102,7 +111,7 @@ static int write_sample(struct sample_packer *packer, struct sample *sample,
         TRY(result);
     json_auto_t *about =
         json_pack("{so}", "file", json_text_string(sample->path + packer->folder_bytes));
-    if (packer->source->format == FORMAT_COCO)
+    if (has_boxes(sample))
         TRY(add_annotations(about, sample, file->scale, err));
     AUTO_FREE char *text = json_dumps(about, JSON_COMPACT);
     if (!text)

@@ -7,7 +7,7 @@
 #include "io/codec/image.h"
 #include "io/source/walk.h"
 
-enum { GOOD_PROBES = 32, GOOD_SEQUENTIAL_PROBES = 8, MAX_PROBES = 1024 };
+enum { GOOD_PROBES = 32, GOOD_SHARD_ORDER_PROBES = 8, MAX_PROBES = 1024 };
 
 static int probe_view(struct stream_spec *spec, struct view *view, struct image_decoder *decoder,
                       const struct sample *sample, struct error *err)
@@ -79,7 +79,7 @@ static int probe_records(struct stream_spec *spec, struct image_decoder *decoder
                          struct error *err)
 {
     struct error first_bad = { 0 };
-    while (spec->probed < (spec->source->sequential ? GOOD_SEQUENTIAL_PROBES : GOOD_PROBES)) {
+    while (spec->probed < (spec->source->in_shard_order ? GOOD_SHARD_ORDER_PROBES : GOOD_PROBES)) {
         struct record *record;
         int result = walk_next(walk, &record, err);
         TRY(result);

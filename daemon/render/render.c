@@ -343,8 +343,8 @@ static int keep_for_later(struct rendering *rendering)
         if (!(kept->has_output & use_bit(use)))
             break;
     }
-    /* An item keeps a sequential source's bytes itself. */
-    if (!kept->encoded && !rendering->spec->source->sequential &&
+    /* In shard order, a shared read keeps its bytes itself. */
+    if (!kept->encoded && !rendering->spec->source->in_shard_order &&
         !kept_covers(kept, rendering->spec, &render->needs)) {
         kept->encoded = rendering_try_to_keep(rendering, render->raw.length);
         if (kept->encoded)

@@ -79,7 +79,7 @@ int spec_check_form(const struct stream_spec *spec, unsigned field, const struct
     struct form form = value->form;
     if (sized->ragged)
         form.shape[0] = sized->form.shape[0];
-    if (spec->source->format == FORMAT_TOKENS || (sized->ragged && !value->length) ||
+    if (spec->source->row->widens_arrays || (sized->ragged && !value->length) ||
         (form.type == sized->form.type && form.dimensions == sized->form.dimensions &&
          !memcmp(form.shape, sized->form.shape, sizeof form.shape)))
         return 0;
@@ -93,8 +93,8 @@ int spec_check_form(const struct stream_spec *spec, unsigned field, const struct
 size_t spec_mean_bytes(const struct stream_spec *spec)
 {
     const struct source *source = spec->source;
-    return source->sequential ? divide_up(spec->probed_bytes, spec->probed)
-                              : divide_up(source->total_bytes, source->samples);
+    return source->in_shard_order ? divide_up(spec->probed_bytes, spec->probed)
+                                  : divide_up(source->total_bytes, source->samples);
 }
 
 int spec_check_shape(const struct stream_spec *spec, const struct view *view, int32_t width,
@@ -170,7 +170,7 @@ static void lay_out_values(struct stream_spec *spec, unsigned index, struct wire
         form = spec->sized[index].form;
     else if (*field->of)
         form = (struct form){ form.type, field->kind == FIELD_BOXES ? 2 : 1, { 0, 4 } };
-    wire->type = spec->source->format == FORMAT_TOKENS ? ELEMENT_INT64 : form.type;
+    wire->type = spec->source->row->widens_arrays ? ELEMENT_INT64 : form.type;
     wire->dimensions = form.dimensions;
     size_t row_bytes = element_traits[wire->type].bytes;
     for (unsigned i = 0; i < form.dimensions; i++)
@@ -225,7 +225,7 @@ int spec_check_world(const struct stream_spec *spec, uint32_t world_size, struct
 static int build(struct stream_spec *spec, const struct index_options *options, struct error *err)
 {
     const struct stream_config *config = spec->config;
-    TRY(source_index(spec->source, config, options, err));
+    TRY(source_index(spec->source, spec->config, options, err));
     TRY(fields_complete(spec->source, spec->config, err));
     find_views(spec);
     TRY(find_boxes(spec, err));

@@ -7,6 +7,7 @@
 #include "base/map.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "io/format/folder.h"
 #include "io/format/json_scan.h"
 
 #define MAX_ANNOTATION_BYTES (16384 * MIB)
@@ -24,6 +25,7 @@ struct coco {
 struct reading {
     struct json_scan scan;
     struct source *source;
+    struct coco *coco;
     struct strings names;
     struct annotation {
         uint64_t image; /* a hash of its id, and then its place */
@@ -33,29 +35,35 @@ struct reading {
     bool names_classes;
 };
 
-bool coco_looks_likely(const uint8_t *start, size_t length)
+static enum likeness sniff(const char *path, const uint8_t *start, size_t length)
 {
+    (void)path;
     struct value text = value_without_mark(value_of_bytes(start, length));
     size_t at = 0;
     while (at < text.length && text.bytes[at] && strchr(" \t\r\n", text.bytes[at]))
         at++;
-    return at < text.length && text.bytes[at] == '{';
+    return at < text.length && text.bytes[at] == '{' ? LIKE : UNLIKE;
 }
 
-int coco_list(struct source *source, const struct strings *annotations, const char *folder,
-              struct error *err)
+static bool is_named_like(const char *name)
 {
-    if (annotations->count != 1)
-        return fail(
-            err, EINVAL,
-            "%s: a COCO source is one JSON file, and perhaps its image folder, not %zu files",
-            annotations->items[0], annotations->count);
-    source->format = FORMAT_COCO;
-    struct coco *coco = source->coco = calloc(1, sizeof *coco);
-    if (!coco || !(coco->annotations = strdup(annotations->items[0])) ||
-        (folder && !(coco->folder = strdup(folder))))
+    return text_ends(name, ".json");
+}
+
+/* An annotation file and its image folder, in either order. */
+static int list(struct source *source, const struct stream_config *config,
+                const struct strings *paths, struct error *err)
+{
+    if (paths->count != 2 || folder_exists(paths->items[0]) == folder_exists(paths->items[1]))
+        return 0;
+    size_t folder = folder_exists(paths->items[1]);
+    if (config->format != source->row->id && !is_named_like(paths->items[!folder]))
+        return 0;
+    struct coco *coco = source->state = calloc(1, sizeof *coco);
+    if (!coco || !(coco->folder = strdup(paths->items[folder])))
         return fail_memory(err);
-    return source->set.paths.count ? 0 : source_add_path(source, coco->annotations, -1, err);
+    TRY(source_add_path(source, paths->items[!folder], -1, err));
+    return 1;
 }
 
 static int read_image(struct reading *reading, struct error *err)
@@ -76,7 +84,7 @@ static int read_image(struct reading *reading, struct error *err)
                     reading->names.count);
     for (char *at = name; at && (at = strchr(at, '\\'));)
         *at = '/'; /* written on Windows */
-    bool added = strings_add(&reading->source->coco->ids, id) &&
+    bool added = strings_add(&reading->coco->ids, id) &&
                  strings_add(&reading->names, name ? name : text_base_name(url));
     return added ? 0 : fail_memory(err);
 }
@@ -162,7 +170,7 @@ static int read_lists(struct reading *reading, struct error *err)
 
 static int find_images_of_boxes(struct reading *reading, struct map *places, struct error *err)
 {
-    struct coco *coco = reading->source->coco;
+    struct coco *coco = reading->coco;
     for (size_t i = 0; i < coco->ids.count; i++) {
         uint64_t key = random_key_text(0, coco->ids.items[i]);
         if (map_get(places, key))
@@ -183,7 +191,7 @@ static int find_images_of_boxes(struct reading *reading, struct map *places, str
 static int sort_boxes(struct reading *reading, struct error *err)
 {
     struct source *source = reading->source;
-    struct coco *coco = source->coco;
+    struct coco *coco = source->state;
     struct map places = { 0 };
     coco->first_box = calloc(coco->ids.count + 1, sizeof *coco->first_box);
     coco->boxes = calloc(reading->count + 1, sizeof *coco->boxes);
@@ -253,11 +261,12 @@ static int find_folder(struct coco *coco, const char *first_image, struct error 
 
 static int add_images(struct source *source, const struct strings *names, struct error *err)
 {
-    struct coco *coco = source->coco;
+    struct coco *coco = source->state;
     uint64_t listing_hash = source->set.listing_hash;
     if (!coco->folder && names->items[0][0] != '/')
         TRY(find_folder(coco, names->items[0], err));
     strings_free(&source->set.paths);
+    strings_free(&source->set.locations);
     for (size_t i = 0; i < names->count; i++) {
         const char *name = names->items[i];
         AUTO_FREE char *path =
@@ -268,25 +277,38 @@ static int add_images(struct source *source, const struct strings *names, struct
     return 0;
 }
 
-int coco_index(struct source *source, struct error *err)
+/* Puts the images in the place of the annotation file. */
+static int read_index(struct source *source, struct stream_config *config,
+                      const struct index_options *options, struct error *err)
 {
-    struct reading reading = { .source = source, .names_classes = !source->classes.count };
-    AUTO_CLOSE int fd = fileset_open(&source->set, source->coco->annotations, err);
+    (void)config, (void)options;
+    if (source->set.paths.count != 1)
+        return fail(
+            err, EINVAL,
+            "%s: a COCO source is one JSON file, and perhaps its image folder, not %zu files",
+            source->set.paths.items[0], source->set.paths.count);
+    struct coco *coco = source->state = source->state ? source->state : calloc(1, sizeof *coco);
+    if (!coco || !(coco->annotations = strdup(source->set.paths.items[0])))
+        return fail_memory(err);
+    struct reading reading = { .source = source,
+                               .coco = coco,
+                               .names_classes = !source->classes.count };
+    AUTO_CLOSE int fd = fileset_open(&source->set, coco->annotations, err);
     TRY(fd);
     int result = read_annotations(&reading, fd, err);
     if (result < 0)
-        error_set(err, err->code, "%s: %s", source->coco->annotations, err->message);
+        error_set(err, err->code, "%s: %s", coco->annotations, err->message);
     else
         result = add_images(source, &reading.names, err);
     strings_free(&reading.names);
     free(reading.all);
-    return result;
+    source->files_per_sample = 1;
+    return result < 0 ? result : source_count_files(source, err);
 }
 
-void coco_free(struct coco *coco)
+static void free_state(void *state)
 {
-    if (!coco)
-        return;
+    struct coco *coco = state;
     strings_free(&coco->ids);
     free(coco->annotations);
     free(coco->folder);
@@ -300,7 +322,7 @@ static int find(struct sample *sample, const struct field_config *field, const c
                 struct value *value, struct error *err)
 {
     (void)err;
-    const struct coco *coco = sample->source->coco;
+    const struct coco *coco = sample->source->state;
     size_t first = coco->first_box[sample->raw.file],
            count = coco->first_box[sample->raw.file + 1] - first;
     if (!strcmp(name, KEY_NAME)) {
@@ -326,4 +348,21 @@ static bool list_names(struct sample *sample, struct strings *names)
            strings_add(names, "category_id") && strings_add(names, "image_id");
 }
 
-const struct sample_format coco_format = { NULL, find, list_names };
+static bool holds(const struct source *source, const struct field_config *field)
+{
+    (void)source;
+    return !field_is_picture(field) && field->kind != FIELD_BYTES;
+}
+
+const struct format coco_format = {
+    .id = FORMAT_COCO,
+    .sniff = sniff,
+    .is_named_like = is_named_like,
+    .list = list,
+    .index = read_index,
+    .locate = source_locate_files,
+    .free_state = free_state,
+    .sample = { NULL, find, list_names, NULL },
+    .holds = holds,
+    .packable = true,
+};

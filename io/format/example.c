@@ -5,6 +5,7 @@
 
 #include "base/bytes.h"
 #include "base/text.h"
+#include "io/format/shard.h"
 #include "io/format/tfrecord.h"
 
 enum wire_type { VARINT = 0, FIXED64 = 1, DELIMITED = 2, FIXED32 = 5 };
@@ -269,7 +270,7 @@ static int open_sample(struct sample *sample, struct error *err)
     const uint8_t *bytes = sample->raw.bytes;
     size_t length = sample->raw.length - TFRECORD_HEADER_BYTES - TFRECORD_TRAILER_BYTES;
     uint32_t stated = load_u32(bytes + TFRECORD_HEADER_BYTES + length);
-    TRY(sample_check_signature(sample, load_u64(bytes) == length ? stated : ~stated, err));
+    TRY(source_check_signature(sample, load_u64(bytes) == length ? stated : ~stated, err));
     if (tfrecord_checksum(bytes + TFRECORD_HEADER_BYTES, length) != stated)
         return fail(err, EBADMSG, "the record is damaged (wrong checksum)");
     return 0;
@@ -290,4 +291,87 @@ static bool list_names(struct sample *sample, struct strings *names)
     return true;
 }
 
-const struct sample_format example_format = { open_sample, find, list_names };
+static enum likeness sniff(const char *path, const uint8_t *start, size_t length)
+{
+    if (length >= TFRECORD_HEADER_BYTES && tfrecord_is_header(start))
+        return SURELY_LIKE;
+    return strstr(text_base_name(path), "tfrec") ? FAINTLY_LIKE : UNLIKE;
+}
+
+/* TF-slim's shards are just train-00000-of-01024. Index files lie beside DALI's. */
+static bool is_named_like(const char *name)
+{
+    const char *total = strstr(name, "-of-");
+    return (strstr(name, "tfrec") ||
+            (total && total[4] && !total[4 + strspn(total + 4, "0123456789")])) &&
+           !text_ends(name, "idx") && !text_ends(name, "index") && !text_ends(name, ".json");
+}
+
+static int check_start(struct window *window, struct error *err)
+{
+    const uint8_t *start;
+    ssize_t got = window_fetch(window, 0, TFRECORD_HEADER_BYTES, &start, err);
+    TRY((int)got);
+    return !got || (got == TFRECORD_HEADER_BYTES && tfrecord_is_header(start))
+               ? 0
+               : shard_refuse_start((size_t)got, "TFRecord file", err);
+}
+
+static int scan(struct window *window, struct shard_index *index, struct error *err)
+{
+    int found;
+    uint32_t length;
+    TRY(check_start(window, err));
+    for (uint64_t offset = 0; (found = tfrecord_at(window, offset, &length, err)) > 0;
+         offset += length) {
+        uint8_t checksum[TFRECORD_TRAILER_BYTES];
+        TRY(window_copy(window, offset + length - sizeof checksum, sizeof checksum, checksum, err));
+        TRY(shard_add_entry(index, (struct index_entry){ offset, length, load_u32(checksum) },
+                            err));
+    }
+    return found;
+}
+
+struct splitting {
+    struct window window;
+    uint64_t offset;
+};
+
+static int open_shard(struct splitter *splitter, const struct input_context *context,
+                      struct error *err)
+{
+    struct splitting *state = splitter->state;
+    TRY(shard_open(&state->window, context, splitter->file, err));
+    return check_start(&state->window, err);
+}
+
+static int next_record(struct splitter *splitter, struct record **out, struct error *err)
+{
+    struct splitting *state = splitter->state;
+    uint32_t length;
+    int found = tfrecord_at(&state->window, state->offset, &length, err);
+    if (found <= 0)
+        return found;
+    TRY(shard_append(&state->window, state->offset, length, out, err));
+    state->offset += length;
+    return 1;
+}
+
+static void close_shard(struct splitter *splitter)
+{
+    window_close(&((struct splitting *)splitter->state)->window);
+}
+
+const struct format tfrecord_format = {
+    .id = FORMAT_TFRECORD,
+    .sniff = sniff,
+    .is_named_like = is_named_like,
+    .found_in_folders = true,
+    .scan = scan,
+    .locate = source_locate_entry,
+    .split =
+        &(const struct split){ sizeof(struct splitting), open_shard, next_record, close_shard },
+    .sample = { open_sample, find, list_names, "record" },
+    .label_names = (const char *const[]){ "label", "image/class/label", "image/label", NULL },
+    .omits_empty_lists = true,
+};

@@ -1,5 +1,5 @@
-/* The features of a tf.train.Example or SequenceExample in a TFRecord. */
+/* TFRecord shards of tf.train.Example or SequenceExample. */
 #pragma once
-#include "io/sample/sample.h"
+#include "io/format/format.h"
 
-extern const struct sample_format example_format;
+extern const struct format tfrecord_format;

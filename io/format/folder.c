@@ -4,8 +4,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/location.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "io/codec/image.h"
 #include "io/storage/access.h"
 
 /* Full paths, sorted. */
@@ -36,26 +38,10 @@ bool folder_is_image_name(const char *name)
     return false;
 }
 
-static bool is_named_like(const char *name, enum source_format format)
+bool folder_exists(const char *path)
 {
-    bool tar = text_ends(name, ".tar") || text_ends(name, ".tar.gz") || text_ends(name, ".tgz") ||
-               text_ends(name, ".tar.zst");
-    const char *total = strstr(name, "-of-");
-    /* TF-slim's shards are just train-00000-of-01024. Index files lie beside DALI's. */
-    bool records = (strstr(name, "tfrec") ||
-                    (total && total[4] && !total[4 + strspn(total + 4, "0123456789")])) &&
-                   !text_ends(name, "idx") && !text_ends(name, "index") &&
-                   !text_ends(name, ".json");
-    switch (format) {
-    case FORMAT_FOLDER:
-        return folder_is_image_name(name);
-    case FORMAT_TOKENS:
-        return text_ends(name, ".bin") || text_ends(name, ".npy");
-    case FORMAT_COCO:
-        return text_ends(name, ".json");
-    default:
-        return (tar && format != FORMAT_TFRECORD) || (records && format != FORMAT_WEBDATASET);
-    }
+    struct stat status;
+    return location_is_local(path) && stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
 static char *join(const char *folder, const char *name)
@@ -71,9 +57,8 @@ static bool is_folder(DIR *directory, const struct dirent *entry)
     return fstatat(dirfd(directory), entry->d_name, &status, 0) == 0 && S_ISDIR(status.st_mode);
 }
 
-/* Keeps the files that are named like the format's. */
-static int read_folder(const char *path, enum source_format format, struct contents *contents,
-                       struct error *err)
+static int read_folder(const char *path, bool (*wanted)(const char *name),
+                       struct contents *contents, struct error *err)
 {
     DIR *directory = opendir(path);
     if (!directory)
@@ -84,9 +69,9 @@ static int read_folder(const char *path, enum source_format format, struct conte
         const char *name = entry->d_name;
         bool folder = is_folder(directory, entry);
         if (name[0] == '.' || !strcmp(name, "__MACOSX")) {
-            if (folder && format == FORMAT_FOLDER && name[strspn(name, ".")])
+            if (folder && wanted == folder_is_image_name && name[strspn(name, ".")])
                 log_warning("%s: skipping the hidden folder %s", path, name);
-        } else if (folder || is_named_like(name, format)) {
+        } else if (folder || wanted(name)) {
             stored = strings_take(folder ? &contents->folders : &contents->files, join(path, name));
         }
     }
@@ -99,11 +84,11 @@ static int read_folder(const char *path, enum source_format format, struct conte
     return code ? fileset_fail_access(path, code, err) : 0;
 }
 
-int folder_find_files(const char *root, enum source_format format, struct strings *files,
+int folder_find_files(const char *root, bool (*wanted)(const char *name), struct strings *files,
                       struct error *err)
 {
     AUTO_CONTENTS struct contents contents = { 0 };
-    TRY(read_folder(root, format, &contents, err));
+    TRY(read_folder(root, wanted, &contents, err));
     return strings_add_all(files, &contents.files) ? 0 : fail_memory(err);
 }
 
@@ -122,7 +107,7 @@ static int walk(const struct source *source, const char *path, const struct ance
                         path);
 
     AUTO_CONTENTS struct contents contents = { 0 };
-    TRY(read_folder(path, FORMAT_FOLDER, &contents, err));
+    TRY(read_folder(path, folder_is_image_name, &contents, err));
     if (!strings_add_all(images, &contents.files))
         return fail_memory(err);
     for (size_t i = 0; i < contents.folders.count; i++)
@@ -162,7 +147,7 @@ static int find_classes(const struct strings *roots, struct strings *classes, st
     AUTO_STRINGS struct strings names = { 0 };
     for (size_t i = 0; i < roots->count; i++) {
         AUTO_CONTENTS struct contents contents = { 0 };
-        TRY(read_folder(roots->items[i], FORMAT_FOLDER, &contents, err));
+        TRY(read_folder(roots->items[i], folder_is_image_name, &contents, err));
         if (contents.folders.count && contents.files.count)
             log_warning("%s: skipping %zu images that lie beside the class folders",
                         roots->items[i], contents.files.count);
@@ -245,4 +230,31 @@ static bool list_names(struct sample *sample, struct strings *names)
            (sample->source->files[sample->raw.file].label < 0 || strings_add(names, "cls"));
 }
 
-const struct sample_format folder_format = { NULL, find, list_names };
+static enum likeness sniff(const char *path, const uint8_t *start, size_t length)
+{
+    return folder_is_image_name(path) || image_kind(start, length) ? LIKE : UNLIKE;
+}
+
+static int count_files(struct source *source, struct stream_config *config,
+                       const struct index_options *options, struct error *err)
+{
+    (void)config, (void)options;
+    source->files_per_sample = 1;
+    return source_count_files(source, err);
+}
+
+static bool holds(const struct source *source, const struct field_config *field)
+{
+    (void)source;
+    return !field_is_picture(field) && field->kind != FIELD_BYTES;
+}
+
+const struct format folder_format = {
+    .id = FORMAT_FOLDER,
+    .sniff = sniff,
+    .index = count_files,
+    .locate = source_locate_files,
+    .sample = { NULL, find, list_names, NULL },
+    .holds = holds,
+    .packable = true,
+};

@@ -1,8 +1,7 @@
-#include <stdio.h>
+#include "io/format/members.h"
 
 #include "base/random.h"
 #include "base/text.h"
-#include "io/format/webdataset.h"
 
 static const char *without_dot_slash(const char *name)
 {
@@ -94,8 +93,9 @@ int member_walk_next(struct member_walk *walk, struct window *window, struct err
         walk->extension = member_split_name(walk->member.name);
         if (walk->extension)
             return assign(walk, err);
-        if (!*walk->hidden && is_in_hidden_folder(walk->member.name))
-            snprintf(walk->hidden, sizeof walk->hidden, "%.127s", walk->member.name);
+        if (is_in_hidden_folder(walk->member.name) && *text_base_name(walk->member.name) != '.')
+            notices_add(walk->notices, "files in hidden folders are skipped", 1, "%s",
+                        walk->member.name);
     }
     return found < 0 ? found : tar_check_end(window, walk->member.end, err);
 }

@@ -1,6 +1,6 @@
 /* The note that `echoctl pack` leaves beside its shards, with the class names. */
 #pragma once
-#include "io/source/source.h"
+#include "io/format/source_data.h"
 
 #define PACK_NOTE_NAME "echod-pack.json"
 

@@ -5,7 +5,7 @@
 #include "base/bytes.h"
 #include "base/crc32c.h"
 #include "base/text.h"
-#include "io/sample/sample.h"
+#include "io/sample/record.h"
 
 uint32_t tfrecord_checksum(const uint8_t *bytes, size_t length)
 {

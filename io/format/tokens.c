@@ -1,6 +1,7 @@
 #include "io/format/tokens.h"
 
 #include <inttypes.h>
+#include <jansson.h>
 
 #include "base/bytes.h"
 #include "base/file.h"
@@ -16,9 +17,16 @@ static bool is_llmc(const uint8_t *start, size_t length)
     return length >= 12 && (load_u32(start) == LLMC_UINT16 || load_u32(start) == LLMC_UINT32);
 }
 
-bool tokens_look_likely(const char *path, const uint8_t *start, size_t length)
+static enum likeness sniff(const char *path, const uint8_t *start, size_t length)
 {
-    return text_ends(path, ".bin") || is_llmc(start, length) || npy_looks_likely(start, length);
+    return text_ends(path, ".bin") || is_llmc(start, length) || npy_looks_likely(start, length)
+               ? LIKE
+               : UNLIKE;
+}
+
+static bool is_named_like(const char *name)
+{
+    return text_ends(name, ".bin") || text_ends(name, ".npy");
 }
 
 /* The path without ".bin" or ".idx", and with `ending`. */
@@ -28,27 +36,28 @@ static char *sibling(const char *path, const char *ending)
     return text_format("%.*s%s", (int)(strlen(path) - cut), path, ending);
 }
 
-int tokens_name_data_files(struct strings *paths, enum source_format *format, struct error *err)
+/* Megatron's data may be named by its prefix or its .idx file, which stand for the .bin file. */
+static int list(struct source *source, const struct stream_config *config,
+                const struct strings *paths, struct error *err)
 {
-    size_t kept = 0;
+    (void)config;
+    AUTO_STRINGS struct strings files = { 0 };
+    bool any = false;
     for (size_t i = 0; i < paths->count; i++) {
-        char *path = paths->items[i];
+        const char *path = paths->items[i];
         bool other_name = *path == '/' && (text_ends(path, ".idx") || access(path, F_OK) < 0);
-        char *data = other_name ? sibling(path, ".bin") : NULL;
+        AUTO_FREE char *data = other_name ? sibling(path, ".bin") : NULL;
         if (other_name && !data)
             return fail_memory(err);
         bool renamed = data && access(data, F_OK) == 0;
-        paths->items[i] = NULL;
-        free(renamed ? path : data);
-        if (renamed && *format == FORMAT_AUTO)
-            *format = FORMAT_TOKENS;
-        if (renamed && kept && !strcmp(paths->items[kept - 1], data))
-            free(data);
-        else
-            paths->items[kept++] = renamed ? data : path;
+        bool listed = renamed && files.count && !strcmp(files.items[files.count - 1], data);
+        if (!listed && !strings_add(&files, renamed ? data : path))
+            return fail_memory(err);
+        any |= renamed;
     }
-    paths->count = kept;
-    return 0;
+    if (any)
+        TRY(source_add_locations(source, &files, err));
+    return any;
 }
 
 static uint64_t size_of(const struct source *source, const struct source_file *file)
@@ -155,8 +164,22 @@ static uint64_t windows_in(const struct source *source, const struct source_file
     return source->windows.shifting ? MAX(tokens / length - 1, 1) : (tokens - 1) / length;
 }
 
-int tokens_index(struct source *source, const struct stream_config *config, struct error *err)
+static void choose_fields(struct stream_config *config)
 {
+    if (!config->field_count) {
+        stream_config_add_field(config, "input", FIELD_NPY, "input");
+        stream_config_add_field(config, "target", FIELD_NPY, "target");
+    }
+    for (unsigned i = 0; i < config->field_count; i++)
+        if (config->fields[i].kind == FIELD_INT)
+            config->fields[i].kind = FIELD_NPY;
+}
+
+static int count_windows(struct source *source, struct stream_config *config,
+                         const struct index_options *options, struct error *err)
+{
+    (void)options;
+    choose_fields(config);
     if (!config->sequence_length)
         return fail(err, EINVAL, "%s: token files need \"sequence_length\"",
                     source->set.paths.items[0]);
@@ -186,9 +209,9 @@ int tokens_index(struct source *source, const struct stream_config *config, stru
     return 0;
 }
 
-struct extent tokens_extent(const struct source *source, uint32_t file, uint64_t pass,
-                            uint64_t sample)
+static struct extent locate(const struct source *source, uint64_t pass, uint64_t sample)
 {
+    uint32_t file = source_file_of(source, sample);
     const struct source_file *about = &source->files[file];
     uint64_t length = source->windows.length, each = element_traits[about->token_type].bytes;
     uint64_t first = (sample - about->first_sample) * length;
@@ -197,8 +220,9 @@ struct extent tokens_extent(const struct source *source, uint32_t file, uint64_t
                                             pass) };
         first += random_below(&random, MIN(length, tokens_in(source, about) - length));
     }
-    return (struct extent){ about->header_bytes + first * each, (uint32_t)((length + 1) * each),
-                            file, NULL };
+    return (struct extent){ .offset = about->header_bytes + first * each,
+                            .length = (uint32_t)((length + 1) * each),
+                            .file = file };
 }
 
 static int find(struct sample *sample, const struct field_config *field, const char *name,
@@ -218,4 +242,25 @@ static bool list_names(struct sample *sample, struct strings *names)
     return strings_add(names, "input") && strings_add(names, "target");
 }
 
-const struct sample_format tokens_format = { NULL, find, list_names };
+static void describe(const struct source *source, json_t *report)
+{
+    uint64_t tokens = 0;
+    for (size_t i = 0; i < source->set.paths.count; i++)
+        tokens += tokens_in(source, &source->files[i]);
+    json_object_update_new(report, json_pack("{sI ss}", "tokens", (json_int_t)tokens, "dtype",
+                                             element_traits[source->files->token_type].name));
+}
+
+const struct format tokens_format = {
+    .id = FORMAT_TOKENS,
+    .sniff = sniff,
+    .is_named_like = is_named_like,
+    .list = list,
+    .index = count_windows,
+    .locate = locate,
+    .sample = { NULL, find, list_names, NULL },
+    .chooses_fields = true,
+    .widens_arrays = true,
+    .takes_any_bytes = true,
+    .describe = describe,
+};

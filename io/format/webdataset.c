@@ -4,11 +4,15 @@
 #include <strings.h>
 
 #include "base/text.h"
-#include "io/storage/input.h"
+#include "io/format/members.h"
+#include "io/format/pack_note.h"
+#include "io/format/tar_samples.h"
 
 #define MAX_UNPACKED_BYTES (256 * MIB)
 /* Parsed, it takes up to 20 times as much. */
 #define MAX_JSON_BYTES (16 * MIB)
+
+_Static_assert((int)SAMPLE_KEY_BYTES >= TAR_NAME_BYTES, "a key is part of a name");
 
 static const char json_prefix[] = "json.";
 
@@ -30,7 +34,7 @@ static int open_sample(struct sample *sample, struct error *err)
         found->bytes = sample->raw.bytes + member.data_offset;
         found->length = member.size;
     }
-    return sample_check_signature(sample, member.end == window.size ? signature : ~signature, err);
+    return source_check_signature(sample, member.end == window.size ? signature : ~signature, err);
 }
 
 static int unzip(struct sample *sample, const struct member *member, struct value *value,
@@ -172,4 +176,35 @@ static bool list_names(struct sample *sample, struct strings *names)
     return true;
 }
 
-const struct sample_format webdataset_format = { open_sample, find, list_names };
+static enum likeness sniff(const char *path, const uint8_t *start, size_t length)
+{
+    (void)path;
+    return length >= TAR_BLOCK && tar_is_header(start) ? SURELY_LIKE : UNLIKE;
+}
+
+static bool is_named_like(const char *name)
+{
+    return text_ends(name, ".tar") || text_ends(name, ".tar.gz") || text_ends(name, ".tgz") ||
+           text_ends(name, ".tar.zst");
+}
+
+/* Shards carry numbers only. The setting names them, or else the note that packing left. */
+static int find_classes(struct source *source, struct stream_config *config,
+                        const struct index_options *options, struct error *err)
+{
+    (void)config, (void)options;
+    return source->classes.count ? 0 : pack_note_read(source, err);
+}
+
+const struct format webdataset_format = {
+    .id = FORMAT_WEBDATASET,
+    .sniff = sniff,
+    .is_named_like = is_named_like,
+    .found_in_folders = true,
+    .index = find_classes,
+    .scan = tar_samples_scan,
+    .locate = source_locate_entry,
+    .split = &tar_samples_split,
+    .sample = { open_sample, find, list_names, NULL },
+    .has_default_names = true,
+};

@@ -4,58 +4,7 @@
 #include <jansson.h>
 
 #include "base/text.h"
-#include "io/format/coco.h"
-#include "io/format/example.h"
-#include "io/format/folder.h"
-#include "io/format/tokens.h"
-#include "io/format/webdataset.h"
 #include "io/sample/convert.h"
-
-static const struct sample_format *format_of(const struct sample *sample)
-{
-    static const struct sample_format *const formats[] = {
-        [FORMAT_WEBDATASET] = &webdataset_format,
-        [FORMAT_FOLDER] = &folder_format,
-        [FORMAT_TFRECORD] = &example_format,
-        [FORMAT_TOKENS] = &tokens_format,
-        [FORMAT_COCO] = &coco_format,
-    };
-    return formats[sample->source->format];
-}
-
-struct raw_sample raw_sample_at(const struct source *source, uint64_t index, const uint8_t *bytes,
-                                size_t length)
-{
-    uint32_t file = source_file_of(source, index);
-    uint64_t number = source_is_loose(source) ? 0 : index - source->files[file].first_sample;
-    return (struct raw_sample){ bytes, length, number, file };
-}
-
-int sample_open(struct sample *sample, const struct source *source, struct raw_sample raw,
-                struct error *err)
-{
-    sample->source = source;
-    sample->raw = raw;
-    sample->path = source->set.paths.items[raw.file];
-    sample->key[0] = '\0';
-    sample->json = NULL;
-    sample->arena = (struct arena){ 0 };
-    sample->member_count = 0;
-    return format_of(sample)->open ? format_of(sample)->open(sample, err) : 0;
-}
-
-int sample_check_signature(struct sample *sample, uint32_t signature, struct error *err)
-{
-    const struct source *source = sample->source;
-    uint64_t index = source->files[sample->raw.file].first_sample + sample->raw.number;
-    if (!source->entries || source->entries[index].signature == signature)
-        return 0;
-    sample->key[0] = '\0';
-    return fail(err, ESTALE,
-                "the shard has changed near byte %" PRIu64
-                " since it was indexed; create the stream again",
-                source_extent(source, 0, index).offset);
-}
 
 bool names_next(const char **list, char *name)
 {
@@ -77,7 +26,7 @@ void names_join(const struct strings *names, char *out, size_t out_bytes)
 
 bool sample_list_names(struct sample *sample, struct strings *names)
 {
-    return format_of(sample)->list_names(sample, names);
+    return sample->format->list_names(sample, names);
 }
 
 static int refuse_missing(struct sample *sample, const struct field_config *field,
@@ -92,13 +41,13 @@ static int refuse_missing(struct sample *sample, const struct field_config *fiel
                 field->name, field->from, found);
 }
 
-static int find_field(struct sample *sample, const struct field_config *field, struct value *value,
+int sample_find_field(struct sample *sample, const struct field_config *field, struct value *value,
                       struct error *err)
 {
     char name[NAME_BYTES];
     int found = 0;
     for (const char *list = field->from; !found && names_next(&list, name);)
-        found = format_of(sample)->find(sample, field, name, value, err);
+        found = sample->format->find(sample, field, name, value, err);
     TRY(found);
     /* A number that is "present with no value" is as good as absent. */
     if (found && !value->length && value->form.type != ELEMENT_BYTES && field->kind != FIELD_NPY &&
@@ -120,7 +69,7 @@ static int find_field(struct sample *sample, const struct field_config *field, s
 int sample_find_fields(struct sample *sample, const struct stream_config *config, struct error *err)
 {
     for (unsigned i = 0; i < config->field_count; i++)
-        TRY(find_field(sample, &config->fields[i], &sample->values[i], err));
+        TRY(sample_find_field(sample, &config->fields[i], &sample->values[i], err));
     for (unsigned i = 0; i < config->field_count; i++) {
         const struct field_config *field = &config->fields[i];
         if (!field_labels_boxes(field))
@@ -143,9 +92,9 @@ void sample_release(struct sample *sample)
 
 int sample_blame(const struct sample *sample, struct error *err)
 {
-    if (!*sample->key && sample->source->format == FORMAT_TFRECORD)
-        return fail(err, err->code, "%.300s: record %" PRIu64 ": %s", sample->path,
-                    sample->raw.number, err->message);
+    if (!*sample->key && sample->format->unit)
+        return fail(err, err->code, "%.300s: %s %" PRIu64 ": %s", sample->path,
+                    sample->format->unit, sample->raw.number, err->message);
     return fail(err, err->code, "%.300s: %s%.200s%s%s", sample->path, *sample->key ? "sample " : "",
                 sample->key, *sample->key ? ": " : "", err->message);
 }

@@ -7,12 +7,12 @@
 static bool owns_shards(const struct interleave *interleave)
 {
     return interleave->spec.shuffled &&
-           interleave->room->source->set.paths.count >= interleave->spec.world_size;
+           interleave->shared->source->set.paths.count >= interleave->spec.world_size;
 }
 
 int interleave_init(struct interleave *interleave, struct error *err)
 {
-    size_t all = interleave->room->source->set.paths.count;
+    size_t all = interleave->shared->source->set.paths.count;
     const struct sequence_spec *spec = &interleave->spec;
     bool owns = owns_shards(interleave);
     interleave->shard_count =
@@ -23,17 +23,17 @@ int interleave_init(struct interleave *interleave, struct error *err)
     return interleave->shards ? 0 : fail_memory(err);
 }
 
-static void close_taps(struct interleave *interleave)
+static void close_readers(struct interleave *interleave)
 {
     for (unsigned i = 0; i < LANES; i++) {
-        tap_close(&interleave->lanes[i].tap);
-        tap_close(&interleave->ahead[i].tap);
+        shard_reader_close(&interleave->lanes[i].reader);
+        shard_reader_close(&interleave->ahead[i].reader);
     }
 }
 
 void interleave_destroy(struct interleave *interleave)
 {
-    close_taps(interleave);
+    close_readers(interleave);
     free(interleave->shards);
 }
 
@@ -80,7 +80,7 @@ static void fill_lanes(struct interleave *interleave)
 
 void interleave_start_pass(struct interleave *interleave, uint64_t pass)
 {
-    close_taps(interleave);
+    close_readers(interleave);
     interleave->pass = interleave->planned_pass = pass;
     interleave->planned = 0;
     for (unsigned i = 0; i < LANES; i++)
@@ -93,7 +93,7 @@ static int64_t count_of(const struct interleave *interleave, uint32_t file)
 {
     if (interleave->hints && interleave->hints[file] >= 0)
         return interleave->hints[file];
-    return atomic_load_explicit(&interleave->room->source->tally->records[file],
+    return atomic_load_explicit(&interleave->shared->source->shard_counts->records[file],
                                 memory_order_relaxed);
 }
 
@@ -109,36 +109,37 @@ uint64_t interleave_pass_length(const struct interleave *interleave)
     return (total + interleave->stride - 1 - interleave->phase) / interleave->stride;
 }
 
-static int open_tap(struct interleave *interleave, struct visit *visit, struct error *err)
+static int open_reader(struct interleave *interleave, struct visit *visit, struct error *err)
 {
     int64_t count = count_of(interleave, visit->file);
-    if (visit->tap || (count >= 0 && (interleave->dry || visit->next >= (uint64_t)count)))
+    if (visit->reader || (count >= 0 && (interleave->dry || visit->next >= (uint64_t)count)))
         return 0;
-    return tap_open(interleave->room, visit->file, visit->next, count, &visit->tap, err);
+    return shard_reader_open(interleave->shared, visit->file, visit->next, count, &visit->reader,
+                             err);
 }
 
 int interleave_prefetch(struct interleave *interleave, struct error *err)
 {
     unsigned ending = 0;
     for (unsigned i = 0; i < interleave->lane_count; i++) {
-        TRY(open_tap(interleave, &interleave->lanes[i], err));
-        ending += tap_is_done(interleave->lanes[i].tap);
+        TRY(open_reader(interleave, &interleave->lanes[i], err));
+        ending += shard_reader_is_done(interleave->lanes[i].reader);
     }
     for (unsigned i = 0; i < LANES; i++) {
         /* An evaluation has one lane, but still reads several shards at once. */
         bool soon = !interleave->spec.shuffled && interleave->ahead[i].pass == interleave->pass;
         if (i < ending || soon)
-            TRY(open_tap(interleave, &interleave->ahead[i], err));
+            TRY(open_reader(interleave, &interleave->ahead[i], err));
     }
     return 0;
 }
 
 /* Passes over the records before `number`. */
-static int take_numbered(struct tap *tap, uint64_t number, struct record **record,
+static int take_numbered(struct shard_reader *reader, uint64_t number, struct record **record,
                          struct error *err)
 {
     int found;
-    while ((found = tap_take(tap, record, err)) > 0 && (*record)->number < number)
+    while ((found = shard_reader_take(reader, record, err)) > 0 && (*record)->number < number)
         record_release(record);
     return found;
 }
@@ -147,29 +148,29 @@ static int advance(struct interleave *interleave, struct visit *visit, struct na
                    struct error *err)
 {
     *out = (struct named_record){ .pass = visit->pass, .number = visit->next, .file = visit->file };
-    if (!visit->tap && (!interleave->dry || count_of(interleave, visit->file) < 0))
+    if (!visit->reader && (!interleave->dry || count_of(interleave, visit->file) < 0))
         TRY(interleave_prefetch(interleave, err));
-    int found = visit->tap ? take_numbered(visit->tap, visit->next, &out->record, err)
-                           : visit->next < (uint64_t)count_of(interleave, visit->file);
+    int found = visit->reader ? take_numbered(visit->reader, visit->next, &out->record, err)
+                              : visit->next < (uint64_t)count_of(interleave, visit->file);
     visit->next += found > 0;
     return found;
 }
 
 static int end_lane(struct interleave *interleave, struct visit *lane, struct error *err)
 {
-    tap_close(&lane->tap);
+    shard_reader_close(&lane->reader);
     if (interleave->ahead[0].pass == interleave->pass) {
         *lane = shift(interleave);
         return 0;
     }
     struct visit *last = &interleave->lanes[--interleave->lane_count];
     memmove(lane, lane + 1, (size_t)(last - lane) * sizeof *lane);
-    last->tap = NULL;
+    last->reader = NULL;
     if (interleave->lane_count)
         return 0;
     if (interleave->ordinal <= interleave->phase)
         return fail(err, ENODATA, "%s: the shards have no sample for rank %u of %u; add data",
-                    interleave->room->source->set.paths.items[own_shard(interleave, 0)],
+                    interleave->shared->source->set.paths.items[own_shard(interleave, 0)],
                     interleave->spec.rank, interleave->spec.world_size);
     interleave->pass++;
     fill_lanes(interleave);
@@ -178,7 +179,7 @@ static int end_lane(struct interleave *interleave, struct visit *lane, struct er
 
 static uint64_t id_of(const struct interleave *interleave, const struct named_record *named)
 {
-    const struct source *source = interleave->room->source;
+    const struct source *source = interleave->shared->source;
     if (source->samples)
         return source->files[named->file].first_sample + named->number;
     return interleave->spec.shuffled ? (uint64_t)named->file << 32 | named->number
@@ -219,19 +220,19 @@ static bool same_visit(const struct named_record *a, const struct named_record *
     return a->pass == b->pass && a->file == b->file;
 }
 
-/* A shard that a lane is still in keeps its tap, so that it is read only once. */
-static int fetch_visit(struct interleave *interleave, struct tap **tap,
+/* A shard that a lane is still in keeps its reader, so that it is read only once. */
+static int fetch_visit(struct interleave *interleave, struct shard_reader **reader,
                        struct named_record **wanted, size_t count, struct error *err)
 {
     for (size_t i = 0; i < count && same_visit(wanted[0], wanted[i]); i++) {
-        int found = take_numbered(*tap, wanted[i]->number, &wanted[i]->record, err);
+        int found = take_numbered(*reader, wanted[i]->number, &wanted[i]->record, err);
         TRY(found ? found : fail(err, ESTALE, "a shard has become shorter"));
     }
     for (struct visit *lane = interleave->lanes; lane < interleave->lanes + interleave->lane_count;
          lane++) {
-        if (!lane->tap && lane->pass == wanted[0]->pass && lane->file == wanted[0]->file) {
-            lane->tap = *tap;
-            *tap = NULL;
+        if (!lane->reader && lane->pass == wanted[0]->pass && lane->file == wanted[0]->file) {
+            lane->reader = *reader;
+            *reader = NULL;
         }
     }
     return 0;
@@ -244,20 +245,20 @@ int interleave_fetch(struct interleave *interleave, struct named_record **wanted
     interleave->dry = false;
     qsort(wanted, count, sizeof(struct named_record *), compare_named);
     for (size_t at = 0; result == 0 && at < count;) {
-        struct tap *taps[2 * LANES] = { 0 };
+        struct shard_reader *readers[2 * LANES] = { 0 };
         size_t starts[2 * LANES], opened = 0;
-        for (; result == 0 && at < count && opened < COUNT_OF(taps); opened++) {
+        for (; result == 0 && at < count && opened < COUNT_OF(readers); opened++) {
             const struct named_record *first = wanted[starts[opened] = at];
-            result = tap_open(interleave->room, first->file, first->number,
-                              count_of(interleave, first->file), &taps[opened], err);
+            result = shard_reader_open(interleave->shared, first->file, first->number,
+                                       count_of(interleave, first->file), &readers[opened], err);
             while (at < count && same_visit(first, wanted[at]))
                 at++;
         }
         for (size_t i = 0; i < opened; i++) {
             if (result == 0)
-                result =
-                    fetch_visit(interleave, &taps[i], wanted + starts[i], count - starts[i], err);
-            tap_close(&taps[i]);
+                result = fetch_visit(interleave, &readers[i], wanted + starts[i], count - starts[i],
+                                     err);
+            shard_reader_close(&readers[i]);
         }
     }
     return result;

@@ -19,7 +19,7 @@ struct named_record {
 };
 
 struct interleave {
-    struct tap_room *room;
+    struct shard_readers *shared;
     struct sequence_spec spec;
     const int64_t *hints; /* counts from a saved state, or null */
     bool dry;
@@ -28,7 +28,7 @@ struct interleave {
     struct visit {
         uint64_t pass, next;
         uint32_t file;
-        struct tap *tap;
+        struct shard_reader *reader;
     } lanes[LANES], ahead[LANES];
     unsigned lane_count, turn;
     uint64_t pass, ordinal;

@@ -7,9 +7,9 @@ enum { FIRST_BUFFER = 32 };
 
 struct sequence {
     struct sequence_start start;
-    struct tap_room room;
+    struct shard_readers shared;
     pthread_t thread;
-    uint64_t until; /* under the room's lock */
+    uint64_t until; /* under the lock of `shared` */
     int64_t *hints;
     struct read_group last_letter;
     struct error err;
@@ -50,7 +50,7 @@ static int take_input(struct sequence *sequence)
     TRY(interleave_next(interleave, waiting_at(sequence, sequence->waiting_count), &sequence->err));
     sequence->waiting_count++;
     sequence->inputs++;
-    atomic_uint_fast64_t *least = &sequence->room.source->tally->records_at_least;
+    atomic_uint_fast64_t *least = &sequence->shared.source->shard_counts->records_at_least;
     if (interleave->ordinal > atomic_load_explicit(least, memory_order_relaxed))
         *least = interleave->ordinal;
     return 0;
@@ -140,8 +140,8 @@ static int seek(struct sequence *sequence)
     jump(sequence);
     while (sequence->read < sequence->start.first_read) {
         uint64_t pass = sequence->pass;
-        TRY(sequence->room.stopping ? fail(&sequence->err, ECANCELED, "%m")
-                                    : next_read(sequence, NULL));
+        TRY(sequence->shared.stopping ? fail(&sequence->err, ECANCELED, "%m")
+                                      : next_read(sequence, NULL));
         if (sequence->pass != pass)
             jump(sequence);
     }
@@ -159,12 +159,12 @@ static int seek(struct sequence *sequence)
 
 static bool wait_for_demand(struct sequence *sequence)
 {
-    struct tap_room *room = &sequence->room;
-    pthread_mutex_lock(&room->lock);
-    while (sequence->until <= sequence->read && !room->stopping)
-        pthread_cond_wait(&room->news, &room->lock);
-    pthread_mutex_unlock(&room->lock);
-    return !room->stopping;
+    struct shard_readers *shared = &sequence->shared;
+    pthread_mutex_lock(&shared->lock);
+    while (sequence->until <= sequence->read && !shared->stopping)
+        pthread_cond_wait(&shared->news, &shared->lock);
+    pthread_mutex_unlock(&shared->lock);
+    return !shared->stopping;
 }
 
 /* The reads before a failure are still delivered. */
@@ -204,8 +204,8 @@ static void *run(void *argument)
 
 static void destroy(struct sequence *sequence)
 {
-    pthread_cond_destroy(&sequence->room.news);
-    pthread_mutex_destroy(&sequence->room.lock);
+    pthread_cond_destroy(&sequence->shared.news);
+    pthread_mutex_destroy(&sequence->shared.lock);
     free(sequence->hints);
     free(sequence->buffer);
     free(sequence->waiting);
@@ -221,8 +221,8 @@ int sequence_new(const struct sequence_start *start, struct sequence **out, stru
         return fail_memory(err);
     *sequence = (struct sequence){
         .start = *start,
-        .room = { start->source, start->meter, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
-                  false },
+        .shared = { start->source, start->meter, PTHREAD_MUTEX_INITIALIZER,
+                    PTHREAD_COND_INITIALIZER, false },
         .hints = start->hints ? malloc(hint_bytes) : NULL,
         .size = size,
         .buffer = calloc(size, sizeof *sequence->buffer),
@@ -230,7 +230,7 @@ int sequence_new(const struct sequence_start *start, struct sequence **out, stru
     };
     if (sequence->hints)
         memcpy(sequence->hints, start->hints, hint_bytes);
-    sequence->interleave = (struct interleave){ .room = &sequence->room,
+    sequence->interleave = (struct interleave){ .shared = &sequence->shared,
                                                 .spec = start->spec,
                                                 .hints = sequence->hints };
     int code = !sequence->buffer || !sequence->waiting || (start->hints && !sequence->hints)
@@ -246,15 +246,15 @@ int sequence_new(const struct sequence_start *start, struct sequence **out, stru
 
 void sequence_demand(struct sequence *sequence, uint64_t until)
 {
-    pthread_mutex_lock(&sequence->room.lock);
+    pthread_mutex_lock(&sequence->shared.lock);
     sequence->until = until;
-    pthread_cond_signal(&sequence->room.news);
-    pthread_mutex_unlock(&sequence->room.lock);
+    pthread_cond_signal(&sequence->shared.news);
+    pthread_mutex_unlock(&sequence->shared.lock);
 }
 
 void sequence_stop(struct sequence *sequence)
 {
-    sequence->room.stopping = true;
+    sequence->shared.stopping = true;
     sequence_demand(sequence, 0);
 }
 

@@ -2,10 +2,8 @@
 
 #include <inttypes.h>
 
-#include "base/log.h"
-
-struct tap {
-    struct tap_room *room;
+struct shard_reader {
+    struct shard_readers *shared;
     uint32_t file;
     uint64_t first;
     int64_t expected;
@@ -19,133 +17,133 @@ struct tap {
     struct error err;
 };
 
-static void offer(struct tap *tap, struct record *record)
+static void offer(struct shard_reader *reader, struct record *record)
 {
-    pthread_mutex_lock(&tap->room->lock);
-    if (list_empty(&tap->queue))
-        pthread_cond_signal(&tap->room->news);
-    list_append(&tap->queue, &record->link);
-    tap->queued_bytes += sizeof *record + record->length;
-    if (tap->queued_bytes >= TAP_QUEUE_BYTES)
-        while (tap->queued_bytes > TAP_QUEUE_BYTES / 2 && !tap->stop)
-            pthread_cond_wait(&tap->has_room, &tap->room->lock);
-    pthread_mutex_unlock(&tap->room->lock);
+    pthread_mutex_lock(&reader->shared->lock);
+    if (list_empty(&reader->queue))
+        pthread_cond_signal(&reader->shared->news);
+    list_append(&reader->queue, &record->link);
+    reader->queued_bytes += sizeof *record + record->length;
+    if (reader->queued_bytes >= SHARD_QUEUE_BYTES)
+        while (reader->queued_bytes > SHARD_QUEUE_BYTES / 2 && !reader->stop)
+            pthread_cond_wait(&reader->has_room, &reader->shared->lock);
+    pthread_mutex_unlock(&reader->shared->lock);
 }
 
 /* The new count stands for later jobs, also where this one has to fail. */
-static int note_end(struct tap *tap, const struct splitter *splitter)
+static int note_end(struct shard_reader *reader, const struct splitter *splitter)
 {
-    const struct source *source = tap->room->source;
+    const struct source *source = reader->shared->source;
     int64_t count = (int64_t)splitter->records;
-    if (atomic_exchange(&source->tally->records[tap->file], count) < 0) {
-        source->tally->counted_files++;
-        if (*splitter->walk.hidden && !tap->file)
-            log_warning("%s: skipping hidden folders, as with %s", source->set.paths.items[0],
-                        splitter->walk.hidden);
+    if (atomic_exchange(&source->shard_counts->records[reader->file], count) < 0) {
+        source->shard_counts->counted_files++;
+        notices_add_all((struct notices *)&source->notices, &splitter->notices,
+                        source->set.paths.items[reader->file]);
     }
-    if (tap->expected < 0 || tap->expected == count)
+    if (reader->expected < 0 || reader->expected == count)
         return 0;
-    return fail(&tap->err, ESTALE,
+    return fail(&reader->err, ESTALE,
                 "%s: the shard has changed: it has %" PRId64 " samples, and had %" PRId64,
-                source->set.paths.items[tap->file], count, tap->expected);
+                source->set.paths.items[reader->file], count, reader->expected);
 }
 
-static int read_shard(struct tap *tap, struct splitter *splitter)
+static int read_shard(struct shard_reader *reader, struct splitter *splitter)
 {
-    struct input_meter *meter = tap->room->meter;
-    TRY(splitter_open(splitter, tap->room->source,
-                      &(struct input_context){ &tap->room->source->set, meter, &tap->stop, false },
-                      tap->file, &tap->err));
-    while (!tap->stop) {
+    struct input_meter *meter = reader->shared->meter;
+    TRY(splitter_open(
+        splitter, reader->shared->source,
+        &(struct input_context){ &reader->shared->source->set, meter, &reader->stop, false },
+        reader->file, &reader->err));
+    while (!reader->stop) {
         struct record *record = NULL;
-        int found =
-            splitter_next(splitter, splitter->records < tap->first ? NULL : &record, &tap->err);
+        int found = splitter_next(splitter, splitter->records < reader->first ? NULL : &record,
+                                  &reader->err);
         if (found <= 0)
-            return found ? found : note_end(tap, splitter);
+            return found ? found : note_end(reader, splitter);
         meter->records++;
         if (record)
-            offer(tap, record);
+            offer(reader, record);
     }
     return 0;
 }
 
 static void *run(void *argument)
 {
-    struct tap *tap = argument;
+    struct shard_reader *reader = argument;
     struct splitter splitter;
-    pthread_setname_np(pthread_self(), "echod-tap");
-    int result = read_shard(tap, &splitter);
+    pthread_setname_np(pthread_self(), "echod-shard");
+    int result = read_shard(reader, &splitter);
     splitter_close(&splitter);
-    pthread_mutex_lock(&tap->room->lock);
-    tap->result = result;
-    tap->done = true;
-    pthread_cond_signal(&tap->room->news);
-    pthread_mutex_unlock(&tap->room->lock);
+    pthread_mutex_lock(&reader->shared->lock);
+    reader->result = result;
+    reader->done = true;
+    pthread_cond_signal(&reader->shared->news);
+    pthread_mutex_unlock(&reader->shared->lock);
     return NULL;
 }
 
-int tap_open(struct tap_room *room, uint32_t file, uint64_t first, int64_t expected,
-             struct tap **out, struct error *err)
+int shard_reader_open(struct shard_readers *shared, uint32_t file, uint64_t first, int64_t expected,
+                      struct shard_reader **out, struct error *err)
 {
-    struct tap *tap = malloc(sizeof *tap);
-    if (!tap)
+    struct shard_reader *reader = malloc(sizeof *reader);
+    if (!reader)
         return fail_memory(err);
-    *tap = (struct tap){ .room = room,
-                         .file = file,
-                         .first = first,
-                         .expected = expected,
-                         .has_room = PTHREAD_COND_INITIALIZER };
-    list_init(&tap->queue);
-    int code = pthread_create(&tap->thread, NULL, run, tap);
+    *reader = (struct shard_reader){ .shared = shared,
+                                     .file = file,
+                                     .first = first,
+                                     .expected = expected,
+                                     .has_room = PTHREAD_COND_INITIALIZER };
+    list_init(&reader->queue);
+    int code = pthread_create(&reader->thread, NULL, run, reader);
     if (code) {
-        free(tap);
+        free(reader);
         return fail(err, code, "cannot start a thread: %m");
     }
-    *out = tap;
+    *out = reader;
     return 0;
 }
 
-int tap_take(struct tap *tap, struct record **record, struct error *err)
+int shard_reader_take(struct shard_reader *reader, struct record **record, struct error *err)
 {
-    struct tap_room *room = tap->room;
-    pthread_mutex_lock(&room->lock);
-    while (!(*record = LIST_FIRST(&tap->queue, struct record, link)) && !tap->done &&
-           !room->stopping)
-        pthread_cond_wait(&room->news, &room->lock);
+    struct shard_readers *shared = reader->shared;
+    pthread_mutex_lock(&shared->lock);
+    while (!(*record = LIST_FIRST(&reader->queue, struct record, link)) && !reader->done &&
+           !shared->stopping)
+        pthread_cond_wait(&shared->news, &shared->lock);
     if (*record) {
         list_remove(&(*record)->link);
-        tap->queued_bytes -= sizeof **record + (*record)->length;
-        if (tap->queued_bytes <= TAP_QUEUE_BYTES / 2)
-            pthread_cond_signal(&tap->has_room);
+        reader->queued_bytes -= sizeof **record + (*record)->length;
+        if (reader->queued_bytes <= SHARD_QUEUE_BYTES / 2)
+            pthread_cond_signal(&reader->has_room);
     }
-    pthread_mutex_unlock(&room->lock);
+    pthread_mutex_unlock(&shared->lock);
     if (*record)
         return 1;
-    if (room->stopping)
+    if (shared->stopping)
         return fail(err, ECANCELED, "%m");
-    if (tap->result < 0)
-        *err = tap->err;
-    return tap->result;
+    if (reader->result < 0)
+        *err = reader->err;
+    return reader->result;
 }
 
-bool tap_is_done(const struct tap *tap)
+bool shard_reader_is_done(const struct shard_reader *reader)
 {
-    return tap && tap->done;
+    return reader && reader->done;
 }
 
-void tap_close(struct tap **closing)
+void shard_reader_close(struct shard_reader **closing)
 {
-    struct tap *tap = *closing;
-    if (!tap)
+    struct shard_reader *reader = *closing;
+    if (!reader)
         return;
-    pthread_mutex_lock(&tap->room->lock);
-    tap->stop = true;
-    pthread_cond_signal(&tap->has_room);
-    pthread_mutex_unlock(&tap->room->lock);
-    pthread_join(tap->thread, NULL);
-    LIST_EACH (struct record, record, &tap->queue, link)
+    pthread_mutex_lock(&reader->shared->lock);
+    reader->stop = true;
+    pthread_cond_signal(&reader->has_room);
+    pthread_mutex_unlock(&reader->shared->lock);
+    pthread_join(reader->thread, NULL);
+    LIST_EACH (struct record, record, &reader->queue, link)
         free(record);
-    pthread_cond_destroy(&tap->has_room);
-    free(tap);
+    pthread_cond_destroy(&reader->has_room);
+    free(reader);
     *closing = NULL;
 }

@@ -8,7 +8,7 @@
 #include "io/source/walk.h"
 
 /* A stream's first bytes are all that it should have to wait for. */
-enum { TOUR = 48, SEQUENTIAL_TOUR = 8, FIRST_SAMPLES = 16, COMMON_VOTES = 8, MAX_NAMES = 256 };
+enum { TOUR = 48, SHARD_ORDER_TOUR = 8, FIRST_SAMPLES = 16, COMMON_VOTES = 8, MAX_NAMES = 256 };
 
 static size_t place_of(const struct strings *names, const char *name)
 {
@@ -37,7 +37,8 @@ int fields_usual_names(const struct source *source, struct strings *names, struc
 {
     AUTO_STRINGS struct strings seen = { 0 };
     unsigned votes[MAX_NAMES] = { 0 };
-    struct walk walk = { .source = source, .tour = source->sequential ? SEQUENTIAL_TOUR : TOUR };
+    struct walk walk = { .source = source,
+                         .tour = source->in_shard_order ? SHARD_ORDER_TOUR : TOUR };
     struct record *record;
     int result;
     while ((result = walk_next(&walk, &record, err)) > 0) {
@@ -69,15 +70,6 @@ static bool has_any(const struct strings *names, const char *list)
     return false;
 }
 
-static void add_field(struct stream_config *config, const char *name, enum field_kind kind,
-                      const char *from)
-{
-    struct field_config *field = &config->fields[config->field_count++];
-    *field = (struct field_config){ .kind = kind, .channels = 3, .augment = config->augment };
-    snprintf(field->name, sizeof field->name, "%s", name);
-    snprintf(field->from, sizeof field->from, "%s", from);
-}
-
 /* The first of these lists that the samples have something of, or null. */
 static const char *first_present(const struct strings *names, const char *const *lists)
 {
@@ -99,8 +91,7 @@ static const char *usual_image(const struct strings *names)
 static const char *usual_label(const struct source *source, const struct strings *names)
 {
     static const char *const members[] = { "cls", "cls;cls2;index;inx;id", NULL };
-    static const char *const features[] = { "label", "image/class/label", "image/label", NULL };
-    return first_present(names, source->format == FORMAT_TFRECORD ? features : members);
+    return first_present(names, source->row->label_names ? source->row->label_names : members);
 }
 
 static const char *usual_text(const struct strings *names)
@@ -132,20 +123,17 @@ static int infer(const struct source *source, const struct strings *names,
     const char *image = usual_image(names), *label = usual_label(source, names),
                *text = usual_text(names);
     const struct box_convention *boxes = image && !label ? usual_boxes(names) : NULL;
-    if (source->format == FORMAT_TOKENS) {
-        add_field(config, "input", FIELD_NPY, "input");
-        add_field(config, "target", FIELD_NPY, "target");
-    }
     if (image)
-        add_field(config, "image", FIELD_IMAGE, source_is_loose(source) ? IMAGE_EXTENSIONS : image);
+        stream_config_add_field(config, "image", FIELD_IMAGE,
+                                source->files_per_sample ? IMAGE_EXTENSIONS : image);
     if (boxes)
-        add_field(config, "boxes", FIELD_BOXES, boxes->boxes);
-    if (boxes && (source->format == FORMAT_TFRECORD || has_any(names, boxes->labels)))
-        add_field(config, "labels", FIELD_INT, boxes->labels);
+        stream_config_add_field(config, "boxes", FIELD_BOXES, boxes->boxes);
+    if (boxes && (source->row->omits_empty_lists || has_any(names, boxes->labels)))
+        stream_config_add_field(config, "labels", FIELD_INT, boxes->labels);
     if (label)
-        add_field(config, "label", FIELD_INT, label);
+        stream_config_add_field(config, "label", FIELD_INT, label);
     else if (text && !boxes)
-        add_field(config, "text", FIELD_TEXT, text);
+        stream_config_add_field(config, "text", FIELD_TEXT, text);
     if (config->field_count)
         return 0;
     char found[600];
@@ -167,7 +155,7 @@ static void adapt_from(const struct source *source, const struct strings *names,
     const char *from = NULL;
     if (field->kind == FIELD_BOXES && !strcmp(field->from, "json.boxes"))
         from = boxes ? boxes->boxes : NULL;
-    else if (source->format != FORMAT_TFRECORD || has_any(names, field->from))
+    else if (!source->row->label_names || has_any(names, field->from))
         return;
     else if (!strcmp(field->from, IMAGE_EXTENSIONS))
         from = usual_image(names);
@@ -209,19 +197,23 @@ static int tie(struct stream_config *config, struct field_config *field, struct 
                 field->name, field_kind_names[wanted]);
 }
 
-int fields_complete(const struct source *source, struct stream_config *config, struct error *err)
+static int choose_by_names(const struct source *source, struct stream_config *config,
+                           struct error *err)
 {
     AUTO_STRINGS struct strings names = { 0 };
-    if (!config->field_count || source->format != FORMAT_WEBDATASET)
+    if (!config->field_count || !source->row->has_default_names)
         TRY(fields_usual_names(source, &names, err));
     if (!config->field_count)
         TRY(infer(source, &names, config, err));
-    for (struct field_config *field = config->fields; field < config->fields + config->field_count;
-         field++) {
-        adapt_from(source, &names, field);
-        if (source->format == FORMAT_TOKENS && field->kind == FIELD_INT)
-            field->kind = FIELD_NPY;
-    }
+    for (unsigned i = 0; i < config->field_count; i++)
+        adapt_from(source, &names, &config->fields[i]);
+    return 0;
+}
+
+int fields_complete(const struct source *source, struct stream_config *config, struct error *err)
+{
+    if (!source->row->chooses_fields)
+        TRY(choose_by_names(source, config, err));
     for (unsigned i = 0; i < config->field_count; i++)
         TRY(tie(config, &config->fields[i], err));
     return 0;

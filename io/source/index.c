@@ -27,7 +27,7 @@ static int count_shard(const struct source *source, const struct input_context *
     int result = splitter_open(&splitter, source, context, file, err);
     while (result >= 0 && (result = splitter_next(&splitter, NULL, err)) > 0)
         index->count++;
-    memcpy(index->hidden, splitter.walk.hidden, sizeof index->hidden);
+    notices_add_all(&index->notices, &splitter.notices, NULL);
     splitter_close(&splitter);
     return result;
 }
@@ -36,7 +36,7 @@ static int index_shard(const struct source *source, uint32_t file, struct shard_
                        struct error *err)
 {
     struct input_context context = { .set = &source->set, .impatient = true };
-    if (source->sequential)
+    if (source->in_shard_order)
         return count_shard(source, &context, file, index, err);
     struct window window;
     int result = shard_open(&window, &context, file, err);
@@ -44,7 +44,7 @@ static int index_shard(const struct source *source, uint32_t file, struct shard_
         result = fail(err, EBADMSG,
                       "it is compressed, unlike the shards before it; set \"order\" to \"shards\"");
     if (result == 0)
-        result = shard_scan(&window, source->format, index, err);
+        result = source->row->scan(&window, index, err);
     window_close(&window);
     return result < 0 ? fileset_blame(&source->set, file, err) : 0;
 }
@@ -100,31 +100,27 @@ static void append_shard(struct source *source, struct shard_index *shard, uint6
 static int join_shards(struct source *source, struct shard_index *shards, struct error *err)
 {
     size_t pieces = 0;
-    bool warned = false;
     for (size_t file = 0; file < source->set.paths.count; file++) {
         source->files[file].first_sample = source->samples;
         source->samples += shards[file].count;
         pieces += shards[file].piece_count;
-        if (*shards[file].hidden && !warned)
-            log_warning("%s: skipping hidden folders, as with %s", source->set.paths.items[file],
-                        shards[file].hidden);
-        warned |= *shards[file].hidden;
+        notices_add_all(&source->notices, &shards[file].notices, source->set.paths.items[file]);
+        notices_add(&source->notices, "shards hold no sample", !shards[file].count, "%s",
+                    source->set.paths.items[file]);
     }
     if (!source->samples)
         return fail(err, ENOENT, "%s: the source is empty: %s; pack it again",
                     source->set.paths.items[0],
-                    source->format == FORMAT_TFRECORD
+                    !source->row->has_default_names
                         ? "it has no record"
                         : "no member is named like KEY.EXTENSION, outside hidden folders");
-    if (source->sequential)
+    if (source->in_shard_order)
         return 0;
     source->entries = source_new_entries(source->samples);
     source->pieces = calloc(pieces + 1, sizeof *source->pieces);
     if (!source->entries || !source->pieces)
         return fail_memory(err);
     for (size_t file = 0; file < source->set.paths.count; file++) {
-        if (!shards[file].count)
-            log_warning("%s: the shard holds no sample", source->set.paths.items[file]);
         append_shard(source, &shards[file], source->files[file].first_sample);
     }
     return 0;
@@ -159,6 +155,7 @@ static int build(struct source *source, struct progress *progress, struct error 
     for (size_t file = 0; file < count; file++) {
         free(shards[file].entries);
         free(shards[file].pieces);
+        notices_free(&shards[file].notices);
     }
     return result;
 }

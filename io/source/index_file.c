@@ -30,7 +30,7 @@ _Static_assert(sizeof(struct header) == 80 && sizeof(struct index_entry) == 16 &
 
 static char *path_of(const struct source *source, const char *state_dir)
 {
-    uint64_t hash = source->sequential;
+    uint64_t hash = source->in_shard_order;
     for (size_t i = 0; i < source->set.paths.count; i++)
         hash = random_key_text(hash, source->set.paths.items[i]);
     return text_format("%s/indexes/%016" PRIx64 ".index", state_dir, hash);
@@ -41,8 +41,8 @@ static struct header header_of(const struct source *source)
     return (struct header){ { 'E', 'C', 'H', 'O', 'D', 'I', 'D', 'X' },
                             INDEX_VERSION,
                             0,
-                            source->format,
-                            source->sequential,
+                            source->row->id,
+                            source->in_shard_order,
                             source->set.listing_hash,
                             source->set.paths.count,
                             source->samples,
@@ -112,7 +112,7 @@ static bool is_consistent(const struct source *source, const uint64_t *firsts)
     for (size_t i = 0; i < source->set.paths.count; i++)
         if (firsts[i] > source->samples || (i ? firsts[i] < firsts[i - 1] : firsts[i] > 0))
             return false;
-    for (uint64_t i = 0; !source->sequential && i < source->samples; i++) {
+    for (uint64_t i = 0; !source->in_shard_order && i < source->samples; i++) {
         struct index_entry entry = source->entries[i];
         uint64_t covered = entry.offset & SCATTERED ? 0 : entry.length;
         for (uint64_t piece = entry.offset & ~SCATTERED;
@@ -129,9 +129,9 @@ static bool is_consistent(const struct source *source, const uint64_t *firsts)
 static bool read_parts(struct source *loaded, struct header *header, int fd)
 {
     AUTO_FREE uint64_t *firsts = calloc(header->files, sizeof *firsts);
-    loaded->entries = loaded->sequential ? NULL : source_new_entries(header->samples);
+    loaded->entries = loaded->in_shard_order ? NULL : source_new_entries(header->samples);
     loaded->pieces = calloc(header->pieces + 1, sizeof *loaded->pieces);
-    if (!firsts || (!loaded->entries && !loaded->sequential) || !loaded->pieces)
+    if (!firsts || (!loaded->entries && !loaded->in_shard_order) || !loaded->pieces)
         return false;
     struct iovec parts[PARTS];
     lay_out(parts, header, firsts, loaded);

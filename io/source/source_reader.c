@@ -6,8 +6,8 @@ int reader_new(const struct source *source, enum read_backend backend, unsigned 
 {
     struct reader_options options = { .backend = backend,
                                       .workers = workers,
-                                      .keep_open = !source_is_loose(source),
-                                      .check_identity = source->format == FORMAT_TOKENS };
+                                      .keep_open = !source->files_per_sample,
+                                      .check_identity = source->row->takes_any_bytes };
     return reader_open(&source->set, &options, finished, out, err);
 }
 

@@ -8,6 +8,8 @@ static int read_extent(const struct source *source, const struct extent *extent,
                        struct error *err)
 {
     const char *path = source->set.paths.items[extent->file];
+    if (!extent->length)
+        return 0;
     AUTO_CLOSE int fd = fileset_open(&source->set, path, err);
     TRY(fd);
     for (uint32_t done = 0, run; done < extent->length; done += run) {
@@ -70,7 +72,7 @@ int walk_next(struct walk *walk, struct record **out, struct error *err)
 {
     if (walk->tour && walk->count == walk->tour)
         return 0;
-    if (walk->source->sequential)
+    if (walk->source->in_shard_order)
         return next_in_sequence(walk, out, err);
     if (walk->count == walk->source->samples)
         return 0;

@@ -2,7 +2,7 @@
 #pragma once
 #include "io/source/splitter.h"
 
-/* Reads one sample of a source that isn't sequential. */
+/* Reads one sample of a source that isn't read in shard order. */
 int walk_read(const struct source *source, uint64_t index, struct record **out, struct error *err);
 
 /* Starts zeroed, but for `source` and `tour`. */

@@ -3,7 +3,7 @@
 
 #include "base/map.h"
 #include "base/text.h"
-#include "io/format/webdataset.h"
+#include "io/format/members.h"
 #include "io/source/pattern.h"
 #include "tests/unit/check.h"
 

@@ -304,7 +304,8 @@ def test_an_untidy_shard_gives_what_a_tidy_one_does(tmp_path, io_backend):
             source=write_shard(tmp_path / "b.tar", members), batch_size=5, echo=2
         )
         assert digests(untidy, 20) == digests(tidy, 20)
-        assert "skipping hidden folders, as with .ipynb_checkpoints/x.jpg" in daemon.log
+        assert "files in hidden folders are skipped (2, such as " in daemon.log
+        assert "b.tar: .ipynb_checkpoints/x.jpg)" in daemon.log
 
 
 def test_the_index_is_saved_and_noticed_when_stale_or_damaged(tmp_path):

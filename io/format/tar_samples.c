@@ -1,10 +1,10 @@
-/* Indexes one shard. */
-#include "base/bytes.h"
+#include "io/format/tar_samples.h"
+
 #include "base/text.h"
+#include "io/format/members.h"
 #include "io/format/shard.h"
-#include "io/format/tfrecord.h"
-#include "io/format/webdataset.h"
-#include "io/source/index.h"
+
+_Static_assert((int)PIECE_BLOCK == TAR_BLOCK, "pieces are counted in tar blocks");
 
 /* Runs of members that lie apart from their sample's first run, in the order of the file. */
 struct strays {
@@ -14,25 +14,14 @@ struct strays {
     size_t count, capacity;
 };
 
-static int add_entry(struct shard_index *index, struct index_entry entry, struct error *err)
+static int check_start(struct window *window, struct error *err)
 {
-    if (!ARRAY_RESERVE(index->entries, index->capacity, index->count + 1))
-        return fail_memory(err);
-    index->entries[index->count++] = entry;
-    return 0;
-}
-
-static int scan_tfrecords(struct window *window, struct shard_index *index, struct error *err)
-{
-    int found;
-    uint32_t length;
-    for (uint64_t offset = 0; (found = tfrecord_at(window, offset, &length, err)) > 0;
-         offset += length) {
-        uint8_t checksum[TFRECORD_TRAILER_BYTES];
-        TRY(window_copy(window, offset + length - sizeof checksum, sizeof checksum, checksum, err));
-        TRY(add_entry(index, (struct index_entry){ offset, length, load_u32(checksum) }, err));
-    }
-    return found;
+    const uint8_t *start;
+    ssize_t got = window_fetch(window, 0, TAR_BLOCK, &start, err);
+    TRY((int)got);
+    return got == TAR_BLOCK && (!start[0] || tar_is_header(start))
+               ? 0
+               : shard_refuse_start((size_t)got, "tar archive", err);
 }
 
 static int add_member(const struct member_walk *walk, struct shard_index *index,
@@ -40,7 +29,7 @@ static int add_member(const struct member_walk *walk, struct shard_index *index,
 {
     const struct tar_member *member = &walk->member;
     if (walk->sample == index->count)
-        TRY(add_entry(index, (struct index_entry){ .offset = member->start }, err));
+        TRY(shard_add_entry(index, (struct index_entry){ .offset = member->start }, err));
     struct index_entry *entry = &index->entries[walk->sample];
     if (member->end - (walk->apart ? member->start : entry->offset) > MAX_SAMPLE_BYTES)
         return fail(err, EFBIG, "the sample %s is larger than the limit of %s; remove it",
@@ -100,19 +89,68 @@ static int regroup(struct shard_index *index, struct strays *strays, struct erro
     return 0;
 }
 
-int shard_scan(struct window *window, enum source_format format, struct shard_index *index,
-               struct error *err)
+int tar_samples_scan(struct window *window, struct shard_index *index, struct error *err)
 {
-    TRY(shard_check_start(window, format, err));
-    if (format == FORMAT_TFRECORD)
-        return scan_tfrecords(window, index, err);
-    struct member_walk walk = { 0 };
+    TRY(check_start(window, err));
+    struct member_walk walk = { .notices = &index->notices };
     struct strays strays = { 0 };
     int result = scan_members(&walk, window, index, &strays, err);
     if (result == 0 && strays.count)
         result = regroup(index, &strays, err);
-    memcpy(index->hidden, walk.hidden, sizeof index->hidden);
     member_walk_free(&walk);
     free(strays.all);
     return result;
 }
+
+struct splitting {
+    struct window window;
+    struct member_walk walk;
+    bool member_waits, ended;
+};
+
+static int open_shard(struct splitter *splitter, const struct input_context *context,
+                      struct error *err)
+{
+    struct splitting *state = splitter->state;
+    state->walk.notices = &splitter->notices;
+    TRY(shard_open(&state->window, context, splitter->file, err));
+    return check_start(&state->window, err);
+}
+
+static int next_run_of_members(struct splitter *splitter, struct record **out, struct error *err)
+{
+    struct splitting *state = splitter->state;
+    struct member_walk *walk = &state->walk;
+    const struct tar_member *member = &walk->member;
+    for (uint64_t length = 0;; state->member_waits = false) {
+        int found = state->member_waits ? 1
+                    : state->ended      ? 0
+                                        : member_walk_next(walk, &state->window, err);
+        TRY(found);
+        state->ended = !found;
+        state->member_waits = found;
+        if (found && walk->apart)
+            return fail(
+                err, EBADMSG,
+                "the members of the sample %s lie apart, and only a local, plain tar file under "
+                "\"order\": \"global\" can be regrouped; repack it with `tar --sort=name`",
+                member->name);
+        if (!found || walk->sample != splitter->records)
+            return length > 0;
+        length += member->end - member->start;
+        if (length > MAX_SAMPLE_BYTES)
+            return fail(err, EFBIG, "the sample %s is larger than the limit of %s; remove it",
+                        member->name, text_size(MAX_SAMPLE_BYTES).text);
+        TRY(shard_append(&state->window, member->start, member->end - member->start, out, err));
+    }
+}
+
+static void close_shard(struct splitter *splitter)
+{
+    struct splitting *state = splitter->state;
+    window_close(&state->window);
+    member_walk_free(&state->walk);
+}
+
+const struct split tar_samples_split = { sizeof(struct splitting), open_shard, next_run_of_members,
+                                         close_shard };

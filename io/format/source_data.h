@@ -1,0 +1,100 @@
+/* A source is a stream's files and the place of each sample in them. Its format fills it in, on one
+ * thread, which may take long. Afterwards only `shard_counts` and `notices` change, and any thread
+ * may read it. io/source/source.h has what the rest of echod does with one. */
+#pragma once
+#include <stdatomic.h>
+
+#include "io/format/notices.h"
+#include "io/sample/sample.h"
+#include "io/storage/extent.h"
+#include "io/storage/fileset.h"
+
+/* What a file of the set means to its format. */
+struct source_file {
+    uint64_t first_sample; /* in a file of many samples, once they are counted */
+    int32_t label;         /* of an image in a class folder, else -1 */
+    uint16_t header_bytes; /* of a token file */
+    uint8_t token_type;    /* enum element_type */
+    bool missing;          /* a sample names it, but it isn't there; its size is 0 */
+};
+
+/* Where a sample lies in its shard. With SCATTERED, `offset` is the number of its first piece. */
+struct index_entry {
+    uint64_t offset;
+    uint32_t length;
+    uint32_t signature; /* of its names and sizes, to notice a changed shard */
+};
+#define SCATTERED (UINT64_C(1) << 63)
+
+/* What reading in shard order has found out so far. */
+struct shard_counts {
+    atomic_uint_fast64_t records_at_least;
+    atomic_size_t counted_files;
+    _Atomic int64_t records[]; /* in each file; -1 until it has been read to its end */
+};
+
+struct source {
+    const struct format *row;  /* null until the format is known */
+    enum source_format format; /* the row's `id` */
+    void *state;               /* the format's own */
+    union {
+        struct fileset set;
+        struct { /* the first members of `set`, under the names that daemon/ uses */
+            struct strings paths;
+            const struct strings *allow;
+            uint64_t listing_hash;
+        };
+    };
+    struct source_file *files; /* one for each path */
+    size_t file_capacity;
+    /* Where a sample is made of whole files, how many it has. They follow each other. Else 0. */
+    uint32_t files_per_sample;
+
+    bool remote;     /* some file is on a server, or comes from a command */
+    bool unseekable; /* some file can only be read from its start */
+    union {
+        bool in_shard_order; /* read front to back through a shuffle buffer, and not at random */
+        bool sequential;     /* the name that daemon/ uses */
+    };
+
+    uint64_t samples; /* 0 where they haven't been counted, which only shard order allows */
+    uint64_t total_bytes, largest_bytes;
+    uint64_t fingerprint; /* of the samples' names, sizes and classes, wherever they lie */
+    struct index_entry *entries;
+    struct index_piece *pieces;
+    size_t piece_count;
+    union {
+        struct shard_counts *shard_counts; /* only in shard order */
+        struct shard_counts *tally;        /* the name that daemon/ uses */
+    };
+    struct token_windows {
+        uint64_t seed;
+        uint32_t length; /* 0 where samples aren't windows */
+        bool shifting;
+    } windows;
+
+    struct strings classes;
+    struct notices notices;
+};
+
+struct stat;
+int source_add_file(struct source *source, const char *path, const struct stat *status,
+                    int32_t label, struct error *err);
+/* Looks a local file up, within the allow list, and adds it. */
+int source_add_path(struct source *source, const char *path, int32_t label, struct error *err);
+/* Adds files that may be remote. */
+int source_add_locations(struct source *source, const struct strings *locations, struct error *err);
+
+struct index_entry *source_new_entries(uint64_t samples);
+/* Only for a source whose samples have been counted. */
+uint32_t source_file_of(const struct source *source, uint64_t sample);
+/* The sample's place in a source that has been counted. */
+uint64_t source_index_of(const struct source *source, const struct raw_sample *raw);
+/* Checks an open sample against the index's entry, if there is one. */
+int source_check_signature(struct sample *sample, uint32_t signature, struct error *err);
+
+/* A `locate` for formats with `entries`. */
+struct extent source_locate_entry(const struct source *source, uint64_t pass, uint64_t sample);
+/* An `index` and a `locate` for formats whose samples are whole files. */
+int source_count_files(struct source *source, struct error *err);
+struct extent source_locate_files(const struct source *source, uint64_t pass, uint64_t sample);
