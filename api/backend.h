@@ -1,8 +1,7 @@
 /* The one interface through which the API reaches streams. Calls come from any thread, may block,
  * and arrive with their bodies already parsed and checked. */
 #pragma once
-#include <sys/types.h>
-
+#include "base/caller.h"
 #include "config/echo_settings.h"
 #include "config/stream_settings.h"
 
@@ -25,19 +24,6 @@ enum api_action {
     API_OPENAPI,
     API_ASSET,
 };
-
-struct caller {
-    uid_t user;
-    bool admin;      /* may change, attach to and preview any stream */
-    bool any_source; /* isn't held to the allow list */
-};
-
-/* The rights of a user who comes over a unix socket. */
-static inline struct caller caller_of_user(uid_t user)
-{
-    bool trusted = user == 0 || user == geteuid();
-    return (struct caller){ user, trusted, trusted };
-}
 
 struct api_call {
     enum api_action action;

@@ -15,7 +15,6 @@
 #include "daemon/control/configured.h"
 #include "daemon/process/sockets.h"
 #include "daemon/process/systemd.h"
-#include "daemon/session/connection.h"
 #include "io/codec/quarantine.h"
 
 enum { EXIT_USAGE = 2, STOP_SECONDS = 5 };
@@ -31,7 +30,6 @@ struct program {
     sem_t reloads;
     pthread_t reloader;
     atomic_bool reloading;
-    struct listener listener;
     struct watch stop, owner;
     volatile sig_atomic_t serving;
 };
@@ -233,13 +231,14 @@ static int serve(struct error *err)
     program.stop = (struct watch){ eventfd(0, EFD_CLOEXEC), stop_loop };
     if (program.stop.fd < 0 || loop_watch(daemon->loop, &program.stop, EPOLLIN) < 0)
         return fail(err, errno, "cannot watch for signals: %m");
-    TRY(listener_start(&program.listener, daemon, program.sockets.data_fd, err));
+    TRY(listener_start(&daemon->listener, program.sockets.data_fd, err));
     program.serving = true;
     systemd_start_watchdog(daemon->loop);
     TRY(start_api(err));
     log_info("version %s ready in %s: %u workers, %s, %s, %s of memory", PACKAGE_VERSION,
-             options->runtime_dir, options->threads, read_backend_names[daemon->read_backend],
-             isa_names[daemon->isa], text_size(options->memory).text);
+             options->runtime_dir, options->threads,
+             read_backend_names[daemon->streams.host.read_backend], isa_names[daemon->isa],
+             text_size(options->memory).text);
     systemd_notify("READY=1");
     loop_run(daemon->loop);
     return 0;

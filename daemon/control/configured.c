@@ -5,7 +5,6 @@
 
 #include "base/log.h"
 #include "base/random.h"
-#include "daemon/flow/stream.h"
 
 /* Never 0, and small enough for any JSON reader. */
 static uint64_t hash_of(const json_t *settings)
@@ -122,9 +121,8 @@ int configured_open(struct service *service, const struct options *options, stru
 static void find_changes(struct daemon *daemon, json_t *changed)
 {
     loop_lock(daemon->loop);
-    LIST_EACH (const struct stream, stream, &daemon->streams, link)
-        if (!stream->removed &&
-            stream->config_hash == hash_of(json_object_get(changed, stream->name)))
+    LIST_EACH (const struct stream, stream, &daemon->streams.all, link)
+        if (stream->config_hash == hash_of(json_object_get(changed, stream->name)))
             json_object_del(changed, stream->name);
     loop_unlock(daemon->loop);
 }
@@ -136,9 +134,9 @@ static void adopt(struct service *service, struct options *fresh, const json_t *
     struct strings replaced = service->allow;
     service->allow = fresh->allow;
     fresh->allow = replaced;
-    LIST_EACH (struct stream, stream, &service->daemon->streams, link) {
+    LIST_EACH (struct stream, stream, &service->daemon->streams.all, link) {
         bool listed = json_object_get(all, stream->name);
-        if (!stream->config_hash || stream->removed)
+        if (!stream->config_hash)
             continue;
         stream->transient = !listed;
         if (!listed && list_empty(&stream->jobs))

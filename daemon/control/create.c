@@ -6,10 +6,9 @@
 #include "base/random.h"
 #include "daemon/control/report.h"
 #include "daemon/control/service.h"
-#include "daemon/flow/budget.h"
-#include "daemon/flow/stream.h"
+#include "daemon/session/job.h"
 
-struct turn {
+struct name_lock {
     struct list link;
     const char *name;
 };
@@ -29,26 +28,26 @@ enum { NOT_YET = API_CREATED + 1, MAX_STREAMS = 1024 };
 
 static bool is_taken(const struct service *service, const char *name)
 {
-    LIST_EACH (const struct turn, turn, &service->turns, link)
-        if (!strcmp(turn->name, name))
+    LIST_EACH (const struct name_lock, lock, &service->names, link)
+        if (!strcmp(lock->name, name))
             return true;
     return false;
 }
 
-static void begin_turn(struct service *service, struct turn *turn)
+static void lock_name(struct service *service, struct name_lock *lock)
 {
     pthread_mutex_lock(&service->lock);
-    while (is_taken(service, turn->name))
-        pthread_cond_wait(&service->turn_over, &service->lock);
-    list_append(&service->turns, &turn->link);
+    while (is_taken(service, lock->name))
+        pthread_cond_wait(&service->name_free, &service->lock);
+    list_append(&service->names, &lock->link);
     pthread_mutex_unlock(&service->lock);
 }
 
-static void end_turn(struct service *service, struct turn *turn)
+static void unlock_name(struct service *service, struct name_lock *lock)
 {
     pthread_mutex_lock(&service->lock);
-    list_remove(&turn->link);
-    pthread_cond_broadcast(&service->turn_over);
+    list_remove(&lock->link);
+    pthread_cond_broadcast(&service->name_free);
     pthread_mutex_unlock(&service->lock);
 }
 
@@ -79,7 +78,7 @@ static int keep(struct stream *stream, const struct creation *creation, struct e
     /* Repeating a request mustn't undo the retunes of single jobs. */
     echo_patch_apply(&patch.echo, &asked);
     patch.echo.keys = echo_settings_differ(&asked, &stream->echo);
-    return stream_patch(stream, &patch, err);
+    return jobs_patch(stream, &patch, err);
 }
 
 /* Keeps or installs the stream, or returns NOT_YET if that takes more of the slow work. */
@@ -87,7 +86,7 @@ static int conclude(struct daemon *daemon, struct creation *creation, json_t **r
                     struct error *err)
 {
     struct stream *stream;
-    bool exists = stream_find(daemon, creation->call->name, &stream, err) == 0;
+    bool exists = stream_find(&daemon->streams, creation->call->name, &stream, err) == 0;
     bool in_use = exists && !list_empty(&stream->jobs);
     bool same = exists && declares_the_same(stream->declared, creation->declared);
     const struct api_call *call = creation->call;
@@ -99,19 +98,20 @@ static int conclude(struct daemon *daemon, struct creation *creation, json_t **r
         *reply = report_stream(stream);
         return 0;
     }
-    if (!exists && list_length(&daemon->streams) >= MAX_STREAMS)
+    if (!exists && list_length(&daemon->streams.host.flows) >= MAX_STREAMS)
         return fail(err, EBUSY, "the daemon has its limit of %d streams; delete some", MAX_STREAMS);
     uint64_t config_hash = exists && !call->restoring ? stream->config_hash : call->config_hash;
     uid_t owner = same && !call->restoring ? stream->owner : call->caller.user;
     if (in_use && !same)
         return refuse_change(stream, creation->declared, err);
-    if (same && (in_use || (creation->listed && creation->listed->listing_hash ==
-                                                    stream->spec->source->listing_hash))) {
+    if (same && (in_use || (creation->listed && creation->listed->set.listing_hash ==
+                                                    stream->spec->source->set.listing_hash))) {
         TRY(keep(stream, creation, err));
     } else if (creation->spec) {
         struct stream_spec *spec = creation->spec;
         creation->spec = NULL;
-        TRY(stream_new(daemon, creation->call->name, creation->declared, spec, &stream, err));
+        TRY(stream_new(&daemon->streams, creation->call->name, creation->declared, spec, &stream,
+                       err));
     } else {
         return NOT_YET;
     }
@@ -136,13 +136,13 @@ static int prepare(const struct daemon *daemon, struct creation *creation, struc
     TRY(spec_new(config, listed,
                  &(struct index_options){ daemon->state_dir, &creation->making.progress, false },
                  &creation->spec, err));
-    return budget_check_ring(daemon->memory_bytes, creation->spec, err) < 0
+    return ring_check_size(daemon->streams.host.memory_bytes, creation->spec, err) < 0
                ? fail(err, EINVAL, "batch_size: %s", err->message)
                : 0;
 }
 
-static int create_in_turn(struct daemon *daemon, struct creation *creation, json_t **reply,
-                          struct error *err)
+static int create_locked(struct daemon *daemon, struct creation *creation, json_t **reply,
+                         struct error *err)
 {
     for (;;) {
         service_enter(daemon);
@@ -185,14 +185,14 @@ int service_create(struct service *service, struct api_call *call, json_t **repl
         snprintf(call->name, sizeof call->name, "auto-%u-%016" PRIx64, call->caller.user,
                  random_key_text(0, text));
 
-    struct turn turn = { .name = call->name };
+    struct name_lock lock = { .name = call->name };
     loop_lock(service->daemon->loop);
     bool copied = strings_add_all(&creation.allow, &service->allow);
     loop_unlock(service->daemon->loop);
     note_creation(service->daemon, &creation.making, true);
-    begin_turn(service, &turn);
-    int result = copied ? create_in_turn(service->daemon, &creation, reply, err) : fail_memory(err);
-    end_turn(service, &turn);
+    lock_name(service, &lock);
+    int result = copied ? create_locked(service->daemon, &creation, reply, err) : fail_memory(err);
+    unlock_name(service, &lock);
     note_creation(service->daemon, &creation.making, false);
     strings_free(&creation.allow);
     source_free(creation.listed);

@@ -5,7 +5,6 @@
 #include "base/text.h"
 #include "config/json_text.h"
 #include "daemon/control/service.h"
-#include "daemon/flow/stream.h"
 #include "daemon/session/job.h"
 #include "io/codec/jpeg/jpeg_write.h"
 #include "io/source/walk.h"
@@ -29,19 +28,21 @@ struct preview {
 static void choose(struct preview *preview, const struct stream *stream)
 {
     const struct job *job = LIST_FIRST(&stream->jobs, const struct job, link);
-    const struct echo_settings *echo = job ? &job_echo(job)->settings : &stream->echo;
+    const struct echo_settings *echo = job ? &ranks_echo(&job->ranks)->settings : &stream->echo;
     preview->spec = stream->spec;
     preview->point = echo->point == POINT_AUTO ? AFTER_DECODE : echo->point;
     preview->uses = stream->spec->config->mode == MODE_EVAL
                         ? 1
                         : (unsigned)CLAMP(divide_up(echo->factor, FACTOR_ONE), 2, MOST_USES);
-    LIST_EACH (const struct item, item, &stream->items, link) {
+    LIST_EACH (const struct shared_read, shared, &stream->flow.reads, link) {
         if (preview->count == SAMPLES)
             break;
-        if (item->record || !stream->spec->source->sequential)
+        /* Another thread may be writing to a record that is being read. */
+        bool rereadable = stream->flow.intake->ops->random_access;
+        if (rereadable || shared->record)
             preview->chosen[preview->count++] =
-                (struct chosen){ item->render.planned, item->render.sample,
-                                 item->record ? record_share(item->record) : NULL };
+                (struct chosen){ shared->render.planned, shared->render.sample,
+                                 rereadable ? NULL : record_share(shared->record) };
     }
 }
 
@@ -214,20 +215,20 @@ int service_preview(struct daemon *daemon, const struct api_call *call, json_t *
     struct preview preview = { 0 };
     struct stream *stream;
     service_enter(daemon);
-    int result = stream_find(daemon, call->name, &stream, err);
+    int result = stream_find(&daemon->streams, call->name, &stream, err);
     if (result == 0)
         result = stream_check_user(stream, &call->caller, err);
     if (result == 0) {
         choose(&preview, stream);
-        stream->previews++;
+        stream->flow.holds++;
     }
     loop_unlock(daemon->loop);
     if (result != 0)
         return result;
     result = make(&preview, daemon->isa, reply, err);
     loop_lock(daemon->loop);
-    stream->previews--;
-    stream_wake(stream);
+    stream->flow.holds--;
+    flow_wake(&stream->flow);
     loop_unlock(daemon->loop);
     return result;
 }

@@ -6,7 +6,6 @@
 #include "config/field_settings.h"
 #include "config/json_text.h"
 #include "daemon/session/job.h"
-#include "daemon/stats/long_wait.h"
 #include "echo/tune/advice.h"
 
 /* A week under auto may hold thousands of retunes. Stats show the latest, /echo shows all. */
@@ -40,28 +39,20 @@ static json_t *add_child(json_t *object, const char *key, json_t *child)
     return json_object_set_new(object, key, child) == 0 ? child : NULL;
 }
 
-static size_t count_trainers(const struct stream *stream)
-{
-    size_t count = 0;
-    LIST_EACH (const struct job, job, &stream->jobs, link)
-        count += list_length(&job->feeds);
-    return count;
-}
-
 json_t *report_status(struct daemon *daemon)
 {
-    size_t streams = 0, trainers = 0, store_bytes = 0, read_bytes = 0;
-    LIST_EACH (struct stream, stream, &daemon->streams, link) {
-        streams += !stream->removed;
-        trainers += count_trainers(stream);
-        store_bytes += store_usage(stream->store).mapped_bytes;
-        read_bytes += stream->fetcher.buffer_bytes;
+    const struct host *host = &daemon->streams.host;
+    size_t trainers = 0, store_bytes = 0, read_bytes = 0;
+    LIST_EACH (const struct flow, flow, &host->flows, link) {
+        trainers += flow->attached;
+        store_bytes += store_usage(flow->store).mapped_bytes;
+        read_bytes += flow->intake->record_bytes;
     }
     json_t *status = json_pack("{ss ss ss si si}", "version", PACKAGE_VERSION, "io",
-                               read_backend_names[daemon->read_backend], "cpu",
-                               isa_names[daemon->isa], "threads", daemon->threads, "pid", getpid());
+                               read_backend_names[host->read_backend], "cpu",
+                               isa_names[daemon->isa], "threads", host->threads, "pid", getpid());
     set_measured(status, "uptime_seconds", (double)(now_ns() - daemon->started_at) / SECOND);
-    set_count(status, "streams", streams);
+    set_count(status, "streams", list_length(&daemon->streams.all));
     set_count(status, "trainers", trainers);
     json_t *making = add_child(status, "indexing", json_array());
     LIST_EACH (const struct making, one, &daemon->creations, link)
@@ -69,9 +60,9 @@ json_t *report_status(struct daemon *daemon)
                                                 (json_int_t)one->progress.done_bytes, "total_bytes",
                                                 (json_int_t)one->progress.total_bytes));
     json_t *memory = add_child(status, "memory", json_object());
-    set_count(memory, "budget", daemon->memory_bytes);
-    set_count(memory, "used", daemon->ring_bytes + store_bytes + read_bytes);
-    set_count(memory, "rings", daemon->ring_bytes);
+    set_count(memory, "budget", host->memory_bytes);
+    set_count(memory, "used", host->ring_bytes + store_bytes + read_bytes);
+    set_count(memory, "rings", host->ring_bytes);
     set_count(memory, "store", store_bytes);
     set_count(memory, "read_ahead", read_bytes);
     return status;
@@ -106,9 +97,9 @@ json_t *report_stream(struct stream *stream)
     set_text(info, "order", read_order_names[source->sequential ? ORDER_SHARDS : ORDER_GLOBAL]);
     uint64_t samples = source_known_samples(source);
     json_object_set_new(info, "samples", samples ? json_integer((json_int_t)samples) : json_null());
-    set_count(info, "files", source->paths.count);
+    set_count(info, "files", source->set.paths.count);
     set_count(info, "bytes", source->total_bytes);
-    set_count(info, "trainers", count_trainers(stream));
+    set_count(info, "trainers", stream->flow.attached);
     set_count(info, "owner", stream->owner);
     json_object_set_new(info, "transient", json_boolean(stream->transient));
     json_object_set_new(info, "fields", describe_fields(stream->spec));
@@ -122,9 +113,8 @@ json_t *report_stream(struct stream *stream)
 json_t *report_streams(struct daemon *daemon)
 {
     json_t *streams = json_array();
-    LIST_EACH (struct stream, stream, &daemon->streams, link)
-        if (!stream->removed)
-            json_array_append_new(streams, report_stream(stream));
+    LIST_EACH (struct stream, stream, &daemon->streams.all, link)
+        json_array_append_new(streams, report_stream(stream));
     return json_pack("{so}", "streams", streams);
 }
 
@@ -166,14 +156,14 @@ json_t *report_echo(struct stream *stream, const struct retune_request *request)
         if (request && *request->job && strcmp(request->job, job->name) != 0)
             continue;
         uint64_t step =
-            request && request->step >= 0 ? (uint64_t)request->step : job_open_step(job);
+            request && request->step >= 0 ? (uint64_t)request->step : ranks_open_step(&job->ranks);
         json_t *entry = json_object();
         set_text(entry, "job", job->name);
         set_count(entry, "step", step);
-        add_echo_state(entry, retune_log_state(&job->log, step));
+        add_echo_state(entry, retune_log_state(&job->ranks.log, step));
         if (!request) {
-            add_echo_state(add_child(entry, "initial", json_object()), &job->log.initial);
-            add_retunes(entry, &job->log, SIZE_MAX);
+            add_echo_state(add_child(entry, "initial", json_object()), &job->ranks.log.initial);
+            add_retunes(entry, &job->ranks.log, SIZE_MAX);
         }
         json_array_append_new(jobs, entry);
     }
@@ -212,7 +202,8 @@ static void add_verdict(json_t *object, const struct job *job, const struct supp
     const char *bottleneck = NULL;
     bool known = job && supply->pace.known;
     if (job) {
-        const struct echo_state *state = is_evaluation(job->stream) ? NULL : job_echo(job);
+        const struct echo_state *state =
+            is_evaluation(job->stream) ? NULL : ranks_echo(&job->ranks);
         struct echo_choice choice =
             state ? echo_state_choice(state) : (struct echo_choice){ 1, AFTER_DECODE };
         bottleneck = bottleneck_names[supply_bottleneck(supply, choice)];
@@ -225,35 +216,35 @@ static void add_verdict(json_t *object, const struct job *job, const struct supp
     set_text(object, "advice", advice);
 }
 
-static json_t *describe_trainer(const struct feed *feed, const struct supply *job_supply,
+static json_t *describe_trainer(const struct trainer *trainer, const struct supply *job_supply,
                                 int64_t now)
 {
     struct supply supply = *job_supply;
-    supply.pace = feed_pace(feed, now);
-    json_t *trainer = json_object();
-    set_text(trainer, "job", feed->job->name);
-    set_count(trainer, "rank", feed->plan.order.rank);
-    set_count(trainer, "world_size", feed->plan.order.world_size);
-    set_count(trainer, "pid", (uint64_t)feed->pid);
-    json_object_set_new(trainer, "direct", json_boolean(feed->direct));
-    set_count(trainer, "step", feed->next_take);
-    set_count(trainer, "slots", feed->slot_count);
-    add_totals(trainer, &feed->totals);
-    add_verdict(trainer, feed->job, &supply);
-    return trainer;
+    supply.pace = trainer_pace(trainer, now);
+    json_t *report = json_object();
+    set_text(report, "job", job_of(trainer)->name);
+    set_count(report, "rank", trainer->plan.order.rank);
+    set_count(report, "world_size", trainer->plan.order.world_size);
+    set_count(report, "pid", (uint64_t)trainer->pid);
+    json_object_set_new(report, "direct", json_boolean(trainer->direct));
+    set_count(report, "step", trainer->next_take);
+    set_count(report, "slots", trainer->ring.slot_count);
+    add_totals(report, &trainer->totals);
+    add_verdict(report, job_of(trainer), &supply);
+    return report;
 }
 
 static json_t *describe_job(const struct job *job, const struct supply *supply)
 {
     json_t *report = json_object();
     set_text(report, "job", job->name);
-    add_echo_state(report, job_echo(job));
-    add_choice(report, job->stream, job_echo(job));
-    add_totals(report, &job->totals);
+    add_echo_state(report, ranks_echo(&job->ranks));
+    add_choice(report, job->stream, ranks_echo(&job->ranks));
+    add_totals(report, &job->ranks.totals);
     add_verdict(report, job, supply);
-    set_measured(report, "fresh_per_second", average_or(&job->fresh_rate, 0));
-    set_measured(report, "delivered_per_second", average_or(&job->delivered_rate, 0));
-    add_retunes(report, &job->log, RETUNES_IN_STATS);
+    set_measured(report, "fresh_per_second", average_or(&job->meter.fresh_rate, 0));
+    set_measured(report, "delivered_per_second", average_or(&job->meter.delivered_rate, 0));
+    add_retunes(report, &job->ranks.log, RETUNES_IN_STATS);
     return report;
 }
 
@@ -271,16 +262,17 @@ static void add_costs(json_t *stats, struct stream *stream, int64_t now)
 {
     static const char *const names[WORK_KINDS] = { "decode", "augment", "after_crop", "copy" };
     const struct stream_meter *meter = &stream->meter;
-    set_count(stats, "bytes_read", stream->fetcher.inputs.bytes);
+    const struct work *work = &stream->flow.counts.work;
+    set_count(stats, "bytes_read", stream->flow.intake->inputs.bytes);
     set_measured(stats, "bytes_read_per_second", average_or(&meter->byte_rate, 0));
     json_t *stages = add_child(stats, "stages", json_object());
-    add_stage(stages, "read", measure_read_seconds(stream), fetcher_busy_ns(&stream->fetcher, now),
-              stream->fetcher.reads);
+    add_stage(stages, "read", measure_read_seconds(meter), intake_busy_ns(stream->flow.intake, now),
+              stream->flow.intake->reads);
     for (unsigned kind = 0; kind < WORK_KINDS; kind++)
-        add_stage(stages, names[kind], average_or(&meter->stages[kind], NAN), meter->work.ns[kind],
-                  meter->work.count[kind]);
+        add_stage(stages, names[kind], average_or(&meter->stages[kind], NAN), work->ns[kind],
+                  work->count[kind]);
 
-    struct store_usage usage = store_usage(stream->store);
+    struct store_usage usage = store_usage(stream->flow.store);
     json_t *store = json_object_get(stats, "store");
     set_count(store, "bytes", usage.used_bytes);
     set_count(store, "mapped_bytes", usage.mapped_bytes);
@@ -302,16 +294,16 @@ static void add_errors(json_t *stats, const struct bad_samples *record)
 json_t *report_stats(struct stream *stream)
 {
     int64_t now = now_ns();
-    measure_update(stream, now);
+    measure_update(&stream->meter, now);
     json_t *jobs = json_array(), *trainers = json_array();
     /* The stream's own figures are those of the job that waits most. */
     const struct job *worst = NULL;
     struct supply worst_supply = { 0 };
     LIST_EACH (const struct job, job, &stream->jobs, link) {
-        struct supply supply = measure_supply(job, now);
+        struct supply supply = measure_supply(&job->meter, now);
         json_array_append_new(jobs, describe_job(job, &supply));
-        LIST_EACH (const struct feed, feed, &job->feeds, job_link)
-            json_array_append_new(trainers, describe_trainer(feed, &supply, now));
+        LIST_EACH (const struct trainer, trainer, &job->ranks.trainers, ranks_link)
+            json_array_append_new(trainers, describe_trainer(trainer, &supply, now));
         if (!worst || supply.pace.stall > worst_supply.pace.stall) {
             worst = job;
             worst_supply = supply;
@@ -321,27 +313,26 @@ json_t *report_stats(struct stream *stream)
     struct retune_log defaults;
     retune_log_init(&defaults, &stream->echo);
     json_t *stats = json_object();
-    add_choice(stats, stream, worst ? job_echo(worst) : &defaults.initial);
+    add_choice(stats, stream, worst ? ranks_echo(&worst->ranks) : &defaults.initial);
     add_verdict(stats, worst, &worst_supply);
-    add_totals(stats, &stream->totals);
+    add_totals(stats, &stream->flow.counts.taken);
     add_costs(stats, stream, now);
     json_object_set_new(stats, "jobs", jobs);
     json_object_set_new(stats, "trainers", trainers);
-    add_errors(stats, &stream->bad);
+    add_errors(stats, &stream->flow.bad);
     json_t *warnings = add_child(stats, "warnings", json_array());
     if (*stream->mixing.warning)
         json_array_append_new(warnings, json_text_string(stream->mixing.warning));
-    struct error silence;
-    if (silence_describe(stream, now, &silence))
-        json_array_append_new(warnings, json_text_string(silence.message));
+    struct error wait;
+    if (long_wait_describe(&stream->flow, now, &wait))
+        json_array_append_new(warnings, json_text_string(wait.message));
     return stats;
 }
 
 json_t *report_all_stats(struct daemon *daemon)
 {
     json_t *streams = json_object();
-    LIST_EACH (struct stream, stream, &daemon->streams, link)
-        if (!stream->removed)
-            json_object_set_new(streams, stream->name, report_stats(stream));
+    LIST_EACH (struct stream, stream, &daemon->streams.all, link)
+        json_object_set_new(streams, stream->name, report_stats(stream));
     return json_pack("{so so}", "status", report_status(daemon), "streams", streams);
 }

@@ -1,7 +1,8 @@
 /* The API's replies. Each shares no part with the daemon's state, and is null when memory runs out.
  */
 #pragma once
-#include "daemon/flow/stream.h"
+#include "config/echo_settings.h"
+#include "daemon/control/daemon.h"
 
 json_t *report_status(struct daemon *daemon);
 json_t *report_streams(struct daemon *daemon);

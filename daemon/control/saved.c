@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "config/json_text.h"
-#include "daemon/flow/stream.h"
+#include "config/setting.h"
 
 enum { SAVED_VERSION = 1 };
 #define MAX_SAVED_BYTES (1024 * MIB)
@@ -61,10 +61,10 @@ static int take_entry(struct daemon *daemon, const char *name, json_t **entry, s
 {
     struct stream *stream;
     loop_lock(daemon->loop);
-    bool lasts = stream_find(daemon, name, &stream, err) == 0 && !stream->transient;
+    bool lasts = stream_find(&daemon->streams, name, &stream, err) == 0 && !stream->transient;
     if (lasts)
         *entry = json_pack("{sI sb so}", "owner", (json_int_t)stream->owner, "any_source",
-                           !stream->spec->source->allow, "settings", stream_settings(stream));
+                           !stream->spec->source->set.allow, "settings", stream_settings(stream));
     if (lasts && stream->config_hash)
         json_object_set_new(*entry, "config", json_integer((json_int_t)stream->config_hash));
     loop_unlock(daemon->loop);

@@ -2,16 +2,15 @@
 
 #include "base/log.h"
 #include "daemon/control/report.h"
-#include "daemon/flow/stream.h"
-#include "daemon/session/connection.h"
+#include "daemon/session/job.h"
 
 int service_init(struct service *service, struct daemon *daemon, const struct strings *allow,
                  const char *saved_path, struct error *err)
 {
     *service = (struct service){ .daemon = daemon,
                                  .lock = PTHREAD_MUTEX_INITIALIZER,
-                                 .turn_over = PTHREAD_COND_INITIALIZER };
-    list_init(&service->turns);
+                                 .name_free = PTHREAD_COND_INITIALIZER };
+    list_init(&service->names);
     return strings_add_all(&service->allow, allow)
                ? saved_streams_load(&service->saved, saved_path, err)
                : fail_memory(err);
@@ -26,7 +25,7 @@ void service_destroy(struct service *service)
 void service_enter(struct daemon *daemon)
 {
     loop_lock(daemon->loop);
-    connections_catch_up(daemon);
+    listener_catch_up(&daemon->listener);
 }
 
 /* A job's own user may retune it on anybody's stream. */
@@ -35,9 +34,8 @@ static int retune(struct stream *stream, const struct api_call *call, struct err
     int refusal = stream_check_owner(stream, &call->caller, err);
     if (!*call->retune.job)
         TRY(refusal);
-    return stream_retune(stream,
-                         *call->retune.job && !call->caller.admin ? &call->caller.user : NULL,
-                         &call->retune, err);
+    return jobs_retune(stream, *call->retune.job && !call->caller.admin ? &call->caller.user : NULL,
+                       &call->retune, err);
 }
 
 static int serve_stream(struct stream *stream, const struct api_call *call, json_t **reply,
@@ -46,7 +44,7 @@ static int serve_stream(struct stream *stream, const struct api_call *call, json
     switch (call->action) {
     case API_PATCH:
         TRY(stream_check_owner(stream, &call->caller, err));
-        TRY(stream_patch(stream, &call->live, err));
+        TRY(jobs_patch(stream, &call->live, err));
         *reply = report_stream(stream);
         break;
     case API_DELETE:
@@ -88,7 +86,7 @@ static int serve_locked(struct daemon *daemon, const struct api_call *call, json
         *reply = report_all_stats(daemon);
         return 0;
     default:
-        TRY(stream_find(daemon, call->name, &stream, err));
+        TRY(stream_find(&daemon->streams, call->name, &stream, err));
         return serve_stream(stream, call, reply, err);
     }
 }

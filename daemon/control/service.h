@@ -8,10 +8,10 @@ struct service {
     struct daemon *daemon;
     struct strings allow; /* under the loop's lock */
     struct saved_streams saved;
-    /* Ranks create their stream all at once. They take turns by name, so only the first indexes. */
+    /* Ranks create their stream all at once. Each locks its name, so only the first indexes. */
     pthread_mutex_t lock;
-    pthread_cond_t turn_over;
-    struct list turns;
+    pthread_cond_t name_free;
+    struct list names; /* that are being made */
 };
 
 /* Call service_destroy afterwards, whatever the result. */

@@ -2,8 +2,11 @@
 
 #include <string.h>
 
+#include "base/invariant.h"
+
 void batch_begin(struct batch *batch, uint64_t step)
 {
+    ASSERT(batch->state == BATCH_FREE);
     batch->state = BATCH_FILLING;
     batch->step = step;
     batch->row_count = batch->unfinished = 0;
@@ -25,6 +28,7 @@ static void clear(struct batch *batch)
 void batch_finish_row(struct row *row)
 {
     struct batch *batch = row->batch;
+    ASSERT(batch->unfinished && (batch->state == BATCH_FILLING || batch->state == BATCH_ABANDONED));
     row->claim = NULL;
     if (!--batch->unfinished && batch->state == BATCH_ABANDONED)
         clear(batch);
@@ -47,6 +51,7 @@ void batch_fail(struct batch *batch, const struct error *err)
 void batch_seal(struct batch *batch, const struct stream_spec *spec)
 {
     uint32_t kept = 0;
+    ASSERT(batch->state == BATCH_FILLING && !batch->unfinished);
     for (uint32_t i = 0; i < batch->row_count; i++) {
         if (batch->rows[i].dropped)
             continue;
@@ -64,6 +69,7 @@ void batch_seal(struct batch *batch, const struct stream_spec *spec)
 
 void batch_release(struct batch *batch)
 {
+    ASSERT(batch->state != BATCH_FREE && batch->state != BATCH_ABANDONED);
     for (uint32_t i = 0; batch->unfinished && i < batch->row_count; i++) {
         struct row *row = &batch->rows[i];
         if (row->claim && !row->at_worker) {

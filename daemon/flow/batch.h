@@ -1,15 +1,24 @@
-/* A batch is one slot of a trainer's ring, and the rows that are being put into it. */
+/* A batch is one slot of a trainer's ring, and the rows that are being put into it. The ring owns
+ * it. Workers write to the slot's memory, each to the rows that it was given, while the batch is
+ * filling or abandoned; the trainer has that memory while it is sent or held.
+ *
+ *     FREE -> FILLING -> SENT -> HELD -> FREE
+ *
+ * A seek or a trainer's leaving frees it from any state, by way of ABANDONED if it has rows at a
+ * worker. */
 #pragma once
 #include "daemon/flow/bad_samples.h"
-#include "daemon/flow/shared_read.h"
 #include "daemon/flow/totals.h"
+#include "daemon/render/render.h"
 
-enum batch_state {
-    BATCH_FREE,
-    BATCH_FILLING,
-    BATCH_SENT,
-    BATCH_HELD,
-    BATCH_ABANDONED, /* free once the workers have returned its rows */
+enum batch_state { BATCH_FREE, BATCH_FILLING, BATCH_SENT, BATCH_HELD, BATCH_ABANDONED };
+
+struct row {
+    struct render_row render;
+    struct batch *batch;
+    struct claim *claim; /* null once the row is finished or its batch is abandoned */
+    bool at_worker;
+    bool dropped; /* a bad sample in an evaluation */
 };
 
 struct batch {
@@ -30,5 +39,5 @@ void batch_note_bad(struct batch *batch, const struct bad_sample *bad);
 void batch_fail(struct batch *batch, const struct error *err);
 /* Closes the gaps that dropped rows left, and counts the rest. */
 void batch_seal(struct batch *batch, const struct stream_spec *spec);
-/* Gives the batch up, in whatever state. Items that it waited for are the caller's to advance. */
+/* Gives the batch up. The reads that it waited for are the caller's to advance. */
 void batch_release(struct batch *batch);

@@ -1,204 +1,154 @@
 #include "daemon/flow/budget.h"
 
-#include "base/log.h"
-#include "base/text.h"
-#include "daemon/flow/stream.h"
-#include "daemon/session/job.h"
-#include "echo/tune/advice.h"
+#include "base/invariant.h"
+#include "daemon/flow/trainer.h"
 
-/* One batch in hand, one on its way there, and one being filled. */
-enum { MIN_SLOTS = 3 };
-#define REBALANCE_DELAY_NS (200 * MILLISECOND)
 #define STAYS_HUNGRY_NS (30 * SECOND)
-#define WARNING_INTERVAL_NS (600 * SECOND)
 /* Workers get a 32nd, and at least room for an ordinary photo. */
 #define WORKERS_PART 32
 #define MIN_WORKER_BYTES (2 * MIB)
 #define GROWING_ROOM_BYTES (16 * MIB)
 /* The most of a stream's memory that its JPEG landmarks may take. */
-#define ATLAS_PART 4
-#define IDLE_ATLASES_PART 32
+#define LANDMARKS_PART 4
+#define IDLE_LANDMARKS_PART 32
 
-static int refuse_ring(const struct stream_spec *spec, size_t room, size_t memory_bytes,
-                       struct error *err)
+size_t budget_worker_bytes(const struct host *host)
 {
-    return fail(
-        err, ENOMEM,
-        "a trainer needs room for %d batches of %s, but %s of the daemon's %s is free; raise "
-        "--memory or lower batch_size",
-        MIN_SLOTS, text_size(spec->slot_charge).text, text_size(room).text,
-        text_size(memory_bytes).text);
+    return MAX(host->memory_bytes / WORKERS_PART / host->threads, MIN_WORKER_BYTES);
 }
 
-int budget_check_ring(size_t memory_bytes, const struct stream_spec *spec, struct error *err)
+static size_t landmark_bytes(const struct flow *flow)
 {
-    if (MIN_SLOTS * spec->slot_charge <= memory_bytes)
-        return 0;
-    return refuse_ring(spec, memory_bytes, memory_bytes, err);
+    return flow->spec->landmark_table ? flow->spec->landmark_table->bytes : 0;
 }
 
-int budget_take_ring(struct stream *stream, unsigned *slots, struct error *err)
+void budget_note_growth(struct flow *flow)
 {
-    struct daemon *daemon = stream->daemon;
-    size_t room = daemon->memory_bytes - daemon->ring_bytes, charge = stream->spec->slot_charge;
-    if (MIN_SLOTS * charge > room)
-        return refuse_ring(stream->spec, room, daemon->memory_bytes, err);
-    /* A quarter at most, so there is some left for other trainers and for echoes. */
-    *slots = (unsigned)CLAMP(room / 4 / charge, MIN_SLOTS, WIRE_MAX_SLOTS);
-    daemon->ring_bytes += *slots * charge;
-    return 0;
+    if (landmark_bytes(flow) > flow->share.landmark_bytes_seen + MIB)
+        flow_note_shortage(flow);
 }
 
-void budget_return_ring(struct stream *stream, unsigned slots)
-{
-    stream->daemon->ring_bytes -= slots * stream->spec->slot_charge;
-    budget_request_rebalance(stream->daemon);
-}
-
-size_t budget_worker_bytes(const struct daemon *daemon)
-{
-    return MAX(daemon->memory_bytes / WORKERS_PART / daemon->threads, MIN_WORKER_BYTES);
-}
-
-void budget_request_rebalance(struct daemon *daemon)
-{
-    timer_request(daemon->loop, &daemon->rebalance, 0);
-}
-
-void budget_note_shortage(struct stream *stream)
-{
-    struct daemon *daemon = stream->daemon;
-    if (list_empty(&daemon->rebalance.link))
-        timer_request(daemon->loop, &daemon->rebalance, now_ns() + REBALANCE_DELAY_NS);
-}
-
-static size_t landmark_bytes(const struct stream *stream)
-{
-    return stream->spec->landmark_table ? stream->spec->landmark_table->bytes : 0;
-}
-
-void budget_note_growth(struct stream *stream)
-{
-    if (landmark_bytes(stream) > stream->budget.landmark_bytes_seen + MIB)
-        budget_note_shortage(stream);
-}
-
-bool budget_has_room_to_share(struct stream *stream)
-{
-    struct store_usage usage = store_usage(stream->store);
-    return usage.used_bytes < usage.limit_bytes / 4 * 3;
-}
-
-static size_t read_ahead_bytes(const struct stream *stream)
+static size_t read_ahead_bytes(const struct flow *flow)
 {
     uint64_t reads = 0;
-    if (stream->spec->source->sequential)
-        return 0; /* its records count as the items' overhead */
-    LIST_EACH (const struct feed, feed, &stream->feeds, stream_link)
-        reads += feed->job ? feed_read_window(feed) : 0;
-    return reads * spec_mean_bytes(stream->spec) / 4 * 5;
+    if (!flow->intake->ops->random_access)
+        return 0; /* its records count as the reads' overhead */
+    LIST_EACH (const struct trainer, trainer, &flow->trainers, flow_link)
+        reads += trainer->ranks ? trainer_read_window(trainer) : 0;
+    return reads * spec_mean_bytes(flow->spec) / 4 * 5;
 }
 
 /* A stream whose store has been refusing wants all it can get. Others want room to grow. */
-static size_t demand_of(struct stream *stream, int64_t now)
+static size_t demand_of(struct flow *flow, int64_t now)
 {
-    struct stream_budget *budget = &stream->budget;
-    struct store_usage usage = store_usage(stream->store);
-    if (usage.refusals != budget->refusals_seen)
-        budget->short_at = now;
-    budget->refusals_seen = usage.refusals;
-    budget->landmark_bytes_seen = landmark_bytes(stream);
-    if (list_empty(&stream->jobs))
+    struct memory_share *share = &flow->share;
+    struct store_usage usage = store_usage(flow->store);
+    if (usage.refusals != share->refusals_seen)
+        share->short_at = now;
+    share->refusals_seen = usage.refusals;
+    share->landmark_bytes_seen = landmark_bytes(flow);
+    if (!flow->attached)
         return 0;
-    if (budget->short_at && now - budget->short_at < STAYS_HUNGRY_NS)
+    if (share->short_at && now - share->short_at < STAYS_HUNGRY_NS)
         return SIZE_MAX;
-    return usage.mapped_bytes / 4 * 5 + GROWING_ROOM_BYTES + 4 * read_ahead_bytes(stream) +
-           items_overhead_bytes(stream) + ATLAS_PART * landmark_bytes(stream);
+    return usage.mapped_bytes / 4 * 5 + GROWING_ROOM_BYTES + 4 * read_ahead_bytes(flow) +
+           shared_reads_overhead_bytes(flow) + LANDMARKS_PART * landmark_bytes(flow);
 }
 
 /* Raises all quotas together, each up to its demand. Returns what is left over. */
-static size_t fill_quotas(struct daemon *daemon, size_t left)
+static size_t fill_quotas(struct host *host, size_t left)
 {
     for (;;) {
         size_t wanting = 0;
-        LIST_EACH (const struct stream, stream, &daemon->streams, link)
-            wanting += stream->budget.quota < stream->budget.demand;
+        LIST_EACH (const struct flow, flow, &host->flows, link)
+            wanting += flow->share.quota < flow->share.demand;
         if (!wanting || left < wanting)
             return left;
         size_t part = left / wanting;
-        LIST_EACH (struct stream, stream, &daemon->streams, link) {
-            size_t more = MIN(part, stream->budget.demand - stream->budget.quota);
-            stream->budget.quota += more;
+        LIST_EACH (struct flow, flow, &host->flows, link) {
+            size_t more = MIN(part, flow->share.demand - flow->share.quota);
+            flow->share.quota += more;
             left -= more;
         }
     }
 }
 
 /* A trainer that has stopped asking mustn't hold memory that running ones need. */
-static bool put_idle_feeds_to_sleep(struct stream *stream, int64_t now)
+static bool make_idle_trainers_dormant(struct flow *flow, int64_t now)
 {
     bool any = false, other_is_active = false;
-    LIST_EACH (const struct feed, feed, &stream->feeds, stream_link)
-        other_is_active |= feed->job && feed_is_active(feed, now);
-    LIST_EACH (struct feed, feed, &stream->feeds, stream_link) {
-        if (other_is_active && feed->job && !feed->dormant && !feed_is_active(feed, now))
-            any = feed->dormant = true;
+    LIST_EACH (const struct trainer, trainer, &flow->trainers, flow_link)
+        other_is_active |= trainer->ranks && trainer_is_active(trainer, now);
+    LIST_EACH (struct trainer, trainer, &flow->trainers, flow_link) {
+        if (other_is_active && trainer->ranks && !trainer->claims.dormant &&
+            !trainer_is_active(trainer, now))
+            any = trainer->claims.dormant = true;
     }
     return any;
 }
 
-static void apply_quota(struct stream *stream, int64_t now)
+static void apply_quota(struct flow *flow, int64_t now)
 {
-    size_t quota = stream->budget.quota;
-    stream->fetcher.buffer_quota = MIN(read_ahead_bytes(stream), quota / 4);
-    struct landmark_table *landmark_table = stream->spec->landmark_table;
+    size_t quota = flow->share.quota;
+    flow->intake->record_quota = MIN(read_ahead_bytes(flow), quota / 4);
+    struct landmark_table *landmark_table = flow->spec->landmark_table;
     /* An idle stream keeps its landmarks, as a validation set is idle most of the time. Echoes save
      * far more than they do, so they stop growing while the store is short. */
     if (landmark_table && quota)
         landmark_table->limit_bytes =
-            MIN(quota / ATLAS_PART,
-                stream->budget.demand == SIZE_MAX ? landmark_table->bytes : SIZE_MAX);
-    quota -= stream->fetcher.buffer_quota;
-    quota -= MIN(items_overhead_bytes(stream) + landmark_bytes(stream), quota);
-    if (quota / 5 * 4 > store_usage(stream->store).limit_bytes)
-        stream_meter_forget_misses(&stream->meter);
-    bool slept = stream->budget.short_at == now && put_idle_feeds_to_sleep(stream, now);
-    if (store_set_limit(stream->store, quota) || slept)
-        items_trim(stream);
-    stream_wake(stream);
+            MIN(quota / LANDMARKS_PART,
+                flow->share.demand == SIZE_MAX ? landmark_table->bytes : SIZE_MAX);
+    quota -= flow->intake->record_quota;
+    quota -= MIN(shared_reads_overhead_bytes(flow) + landmark_bytes(flow), quota);
+    if (quota / 5 * 4 > store_usage(flow->store).limit_bytes)
+        flow->counts.misses_outdated = true;
+    bool slept = flow->share.short_at == now && make_idle_trainers_dormant(flow, now);
+    if (store_set_limit(flow->store, quota) || slept)
+        shared_reads_trim(flow);
+    flow_wake(flow);
 }
 
-void budget_rebalance(struct daemon *daemon)
+static void rebalance(struct host *host)
 {
-    int64_t now = now_ns();
+    int64_t now = host_now(host);
     size_t in_use = 0, idle_bytes = 0;
-    LIST_EACH (struct stream, stream, &daemon->streams, link) {
-        stream->budget.demand = demand_of(stream, now);
-        stream->budget.quota = 0;
-        in_use += stream->budget.demand > 0;
-        if (!stream->budget.demand &&
-            idle_bytes + landmark_bytes(stream) > daemon->memory_bytes / IDLE_ATLASES_PART)
-            landmark_table_clear(stream->spec->landmark_table);
-        idle_bytes += stream->budget.demand ? 0 : landmark_bytes(stream);
+    LIST_EACH (struct flow, flow, &host->flows, link) {
+        flow->share.demand = demand_of(flow, now);
+        flow->share.quota = 0;
+        in_use += flow->share.demand > 0;
+        if (!flow->share.demand &&
+            idle_bytes + landmark_bytes(flow) > host->memory_bytes / IDLE_LANDMARKS_PART)
+            landmark_table_clear(flow->spec->landmark_table);
+        idle_bytes += flow->share.demand ? 0 : landmark_bytes(flow);
     }
-    size_t shared = daemon->memory_bytes - daemon->ring_bytes;
-    shared -= MIN(daemon->memory_bytes / WORKERS_PART + idle_bytes, shared);
-    size_t spare = fill_quotas(daemon, shared) / MAX(in_use, 1);
-    LIST_EACH (struct stream, stream, &daemon->streams, link) {
-        stream->budget.quota += stream->budget.demand ? spare : 0;
-        apply_quota(stream, now);
+    size_t shared = host->memory_bytes - host->ring_bytes;
+    shared -= MIN(host->memory_bytes / WORKERS_PART + idle_bytes, shared);
+    size_t spare = fill_quotas(host, shared) / MAX(in_use, 1), quotas = 0, rings = 0;
+    LIST_EACH (struct flow, flow, &host->flows, link) {
+        flow->share.quota += flow->share.demand ? spare : 0;
+        apply_quota(flow, now);
+        quotas += flow->share.quota;
+        LIST_EACH (const struct trainer, trainer, &flow->trainers, flow_link)
+            rings += trainer->ring.slot_count * flow->spec->slot_charge;
     }
+    ASSERT(rings == host->ring_bytes && rings + quotas <= host->memory_bytes);
 }
 
-void budget_warn_of_misses(const struct job *job, const struct supply *supply, int64_t now)
+static void rebalance_due(struct timer *timer)
 {
-    struct stream *stream = job->stream;
-    if (!supply->pace.known || !advice_is_about_memory(supply) ||
-        (stream->budget.warned_at && now - stream->budget.warned_at < WARNING_INTERVAL_NS))
+    rebalance(CONTAINER_OF(timer, struct host, rebalance));
+}
+
+void budget_init(struct host *host, size_t memory_bytes)
+{
+    host->memory_bytes = memory_bytes;
+    timer_init(&host->rebalance, rebalance_due);
+}
+
+void budget_catch_up(struct host *host)
+{
+    if (!timer_is_pending(&host->rebalance) || host->rebalance.due)
         return;
-    stream->budget.warned_at = now;
-    char advice[ADVICE_BYTES];
-    advice_write(advice, supply, job_echo(job));
-    log_warning("stream %s (store of %s): %s", stream->name,
-                text_size(store_usage(stream->store).limit_bytes).text, advice);
+    timer_cancel(&host->rebalance);
+    rebalance(host);
 }

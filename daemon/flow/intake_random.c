@@ -1,8 +1,8 @@
 #include "daemon/flow/intake_random.h"
 
+#include "base/invariant.h"
 #include "base/log.h"
 #include "daemon/flow/shared_read.h"
-#include "daemon/flow/stream.h"
 
 /* Reads that rows wait for may exceed the quota by this much, so read-ahead can't block them. */
 #define URGENT_SPARE_BYTES (4 * MIB)
@@ -14,195 +14,209 @@
 #define FIRST_RETRY_NS (50 * MILLISECOND)
 enum { MAX_READ_ATTEMPTS = 8 };
 
-void fetcher_init(struct fetcher *fetcher, uint64_t limit)
+struct random_intake {
+    struct intake base;
+    struct reader *reader; /* null while the stream is idle */
+    struct list urgent, ahead, retrying;
+};
+
+struct random_read {
+    struct shared_read base;
+    struct read_request request;
+    int64_t retry_at;
+};
+
+static struct random_intake *intake_of(const struct shared_read *shared)
 {
-    *fetcher = (struct fetcher){ .limit = limit, .inputs.limit = limit };
-    list_init(&fetcher->urgent);
-    list_init(&fetcher->ahead);
-    list_init(&fetcher->retrying);
+    return CONTAINER_OF(shared->flow->intake, struct random_intake, base);
 }
 
-void fetcher_rest(struct fetcher *fetcher)
+static void start(struct intake *base)
 {
-    reader_free(fetcher->reader);
-    fetcher->reader = NULL;
+    struct random_intake *intake = CONTAINER_OF(base, struct random_intake, base);
+    list_init(&intake->urgent);
+    list_init(&intake->ahead);
+    list_init(&intake->retrying);
 }
 
-void fetcher_note_flight(struct fetcher *fetcher, bool starts, int64_t now)
+static bool rest(struct intake *base)
 {
-    if (starts && !fetcher->in_flight++)
-        fetcher->busy_since = now;
-    if (!starts && !--fetcher->in_flight)
-        fetcher->busy_ns += now - fetcher->busy_since;
+    struct random_intake *intake = CONTAINER_OF(base, struct random_intake, base);
+    reader_free(intake->reader);
+    intake->reader = NULL;
+    return true;
 }
 
-int64_t fetcher_busy_ns(const struct fetcher *fetcher, int64_t now)
+static uint64_t locate(const struct order *order, uint64_t read, struct pass_sample *planned)
 {
-    return fetcher->busy_ns + (fetcher->in_flight ? now - fetcher->busy_since : 0);
+    *planned = order_locate(order, read);
+    return planned->pass * order->samples + planned->sample;
 }
 
-void fetch_set_limit(struct stream *stream, uint64_t limit)
+static void request(struct claim *claim, bool urgent)
 {
-    if (limit == stream->fetcher.limit)
+    struct shared_read *shared = claim->shared;
+    if (shared->urgent)
         return;
-    stream->fetcher.inputs.limit = stream->fetcher.limit = limit;
-    stream->fetcher.inputs.paid_until = stream->fetcher.paid_until = now_ns();
-    stream->meter.slowest_read = 0;
-    stream_wake(stream);
+    shared->urgent = urgent;
+    shared_read_enqueue(shared, urgent ? &intake_of(shared)->urgent : &intake_of(shared)->ahead);
+    source_expect(shared->flow->spec->source, shared->render.sample);
 }
 
-static void enqueue(struct item *item, struct list *queue)
+static void substitute(struct shared_read *shared, int attempt)
 {
-    list_remove(&item->request.link);
-    list_append(queue, &item->request.link);
-    item->state = ITEM_QUEUED;
-    source_expect(item->stream->spec->source, item->render.sample);
-    stream_wake(item->stream);
+    struct render *render = &shared->render;
+    render->sample = attempt < 0 ? render->planned.sample
+                                 : order_substitute((uint64_t)render->spec->config->seed,
+                                                    render->spec->source->samples, render->planned,
+                                                    (unsigned)attempt);
 }
 
-void fetch_urgently(struct item *item)
+static bool has_memory_for(const struct intake *intake, const struct shared_read *shared,
+                           size_t bytes)
 {
-    if (item->urgent)
-        return;
-    item->urgent = true;
-    enqueue(item, &item->stream->fetcher.urgent);
-}
-
-void fetch_ahead(struct item *item)
-{
-    enqueue(item, &item->stream->fetcher.ahead);
-}
-
-void fetch_cancel(struct item *item)
-{
-    list_remove(&item->request.link);
-    item->state = ITEM_IDLE;
-    item->urgent = false;
-    item->failed_reads = 0;
-}
-
-static void free_buffer(struct item *item)
-{
-    if (!item->request.buffer)
-        return;
-    item->stream->fetcher.buffer_bytes -= item->request.extent.length;
-    free(item->request.buffer);
-    item->request.buffer = NULL;
-}
-
-void fetch_forget(struct item *item)
-{
-    fetch_cancel(item);
-    free_buffer(item);
-}
-
-static bool has_memory_for(const struct fetcher *fetcher, const struct item *item, size_t bytes)
-{
-    if (!item->urgent)
-        return fetcher->buffer_bytes + bytes <= fetcher->buffer_quota;
+    if (!shared->urgent)
+        return intake->record_bytes + bytes <= intake->record_quota;
     /* If nothing else is under way, no waiting would make room. */
-    return fetcher->buffer_bytes + bytes <= fetcher->buffer_quota + URGENT_SPARE_BYTES ||
-           (!fetcher->in_flight && !fetcher->rendering);
+    return intake->record_bytes + bytes <= intake->record_quota + URGENT_SPARE_BYTES ||
+           (!intake->in_flight && !intake->flow->rendering);
 }
 
-static int start_read(struct item *item, struct extent extent, int64_t now, struct error *err)
+static int start_read(struct random_read *read, struct extent extent, int64_t now,
+                      struct error *err)
 {
-    struct stream *stream = item->stream;
-    struct fetcher *fetcher = &stream->fetcher;
-    if (!fetcher->reader)
-        TRY(reader_new(stream->spec->source, stream->daemon->read_backend, stream->daemon->threads,
-                       &stream->daemon->fetched, &fetcher->reader, err));
-    item->request.extent = extent;
-    item->request.buffer = malloc(MAX(extent.length, 1));
-    if (!item->request.buffer)
+    struct random_intake *intake = intake_of(&read->base);
+    struct host *host = read->base.flow->host;
+    const struct source *source = read->base.flow->spec->source;
+    struct record *record = NULL;
+    if (!intake->reader)
+        TRY(reader_new(source, host->read_backend, host->threads, &host->mailboxes[MAIL_READ],
+                       &intake->reader, err));
+    if (!record_extend(&record, extent.length))
         return fail_memory(err);
-    item->state = ITEM_READING;
-    fetcher->buffer_bytes += extent.length;
-    fetcher_note_flight(fetcher, true, now);
-    if (fetcher->limit)
-        fetcher->paid_until = MAX(fetcher->paid_until, now - BURST_NS) +
-                              (int64_t)((uint64_t)extent.length * SECOND / fetcher->limit);
+    struct raw_sample place = raw_sample_at(source, read->base.render.sample, NULL, 0);
+    record->file = place.file;
+    record->number = place.number;
+    shared_read_hold(&read->base, record);
+    read->request.extent = extent;
+    read->request.buffer = record->bytes;
+    read->base.state = READ_READING;
+    intake_note_flight(&intake->base, true);
+    if (intake->base.limit)
+        intake->base.inputs.paid_until =
+            MAX(atomic_load(&intake->base.inputs.paid_until), now - BURST_NS) +
+            (int64_t)((uint64_t)extent.length * SECOND / intake->base.limit);
     return 0;
 }
 
-static void requeue_due_retries(struct stream *stream, int64_t now)
+static void requeue_due_retries(struct random_intake *intake, int64_t now)
 {
-    LIST_EACH (struct item, item, &stream->fetcher.retrying, request.link) {
-        if (item->retry_at <= now) {
+    LIST_EACH (struct random_read, read, &intake->retrying, base.queue_link) {
+        if (read->retry_at <= now) {
             /* Ahead of the rest, as it belongs to the earliest batch. */
-            list_remove(&item->request.link);
-            list_append(stream->fetcher.urgent.next, &item->request.link);
+            list_remove(&read->base.queue_link);
+            list_append(intake->urgent.next, &read->base.queue_link);
         } else {
-            timer_request(stream->daemon->loop, &stream->pump, item->retry_at);
+            flow_wake_at(intake->base.flow, read->retry_at);
         }
     }
 }
 
-void fetch_pump(struct stream *stream)
+static void pump(struct intake *base)
 {
-    struct fetcher *fetcher = &stream->fetcher;
-    int64_t now = now_ns();
+    struct random_intake *intake = CONTAINER_OF(base, struct random_intake, base);
+    int64_t now = flow_now(base->flow);
     struct list requests;
     list_init(&requests);
-    requeue_due_retries(stream, now);
-    while (fetcher->in_flight < READER_DEPTH) {
-        struct list *queue = list_empty(&fetcher->urgent) ? &fetcher->ahead : &fetcher->urgent;
-        struct item *item = LIST_FIRST(queue, struct item, request.link);
-        if (!item)
+    requeue_due_retries(intake, now);
+    while (base->in_flight < READER_DEPTH) {
+        struct list *queue = list_empty(&intake->urgent) ? &intake->ahead : &intake->urgent;
+        struct random_read *read = LIST_FIRST(queue, struct random_read, base.queue_link);
+        if (!read)
             break;
+        const struct render *render = &read->base.render;
         struct extent extent =
-            source_extent(stream->spec->source, item->render.planned.pass, item->render.sample);
-        if (!has_memory_for(fetcher, item, extent.length))
+            source_extent(render->spec->source, render->planned.pass, render->sample);
+        if (!has_memory_for(base, &read->base, extent.length))
             break;
-        if (fetcher->limit && fetcher->paid_until > now) {
-            timer_request(stream->daemon->loop, &stream->pump, fetcher->paid_until + PACING_NS);
+        if (base->limit && base->inputs.paid_until > now) {
+            flow_wake_at(base->flow, base->inputs.paid_until + PACING_NS);
             break;
         }
         struct error err;
-        list_remove(&item->request.link);
-        if (start_read(item, extent, now, &err) == 0) {
-            list_append(&requests, &item->request.link);
+        list_remove(&read->base.queue_link);
+        if (start_read(read, extent, now, &err) == 0) {
+            list_append(&requests, &read->request.link);
         } else {
-            fetch_cancel(item);
-            item_fail(item, &err);
-            stream_wake(stream);
+            shared_read_dequeue(&read->base);
+            shared_read_fail(&read->base, &err);
         }
     }
-    reader_submit(fetcher->reader, &requests);
+    reader_submit(intake->reader, &requests);
 }
 
 /* A failed read-ahead is just left. It is tried again, and counted, when a row needs it. */
-static void handle_failed_read(struct item *item)
+static void handle_failed_read(struct random_read *read)
 {
-    struct stream *stream = item->stream;
+    struct shared_read *shared = &read->base;
+    struct random_intake *intake = intake_of(shared);
     struct error err;
-    reader_explain(stream->spec->source, &item->request, &err);
-    if (!list_empty(&item->waiting) && ++item->failed_reads < MAX_READ_ATTEMPTS) {
-        if (list_empty(&stream->fetcher.retrying))
-            log_warning("stream %s: %s; trying again", stream->name, err.message);
-        free_buffer(item);
-        item->urgent = true;
-        item->retry_at = now_ns() + (FIRST_RETRY_NS << (item->failed_reads - 1));
-        enqueue(item, &stream->fetcher.retrying);
+    reader_explain(shared->flow->spec->source, &read->request, &err);
+    shared_read_hold(shared, NULL);
+    if (!list_empty(&shared->waiting) && ++shared->failed_reads < MAX_READ_ATTEMPTS) {
+        if (list_empty(&intake->retrying))
+            log_warning("stream %s: %s; trying again", shared->flow->name, err.message);
+        shared->urgent = true;
+        read->retry_at = flow_now(shared->flow) + (FIRST_RETRY_NS << (shared->failed_reads - 1));
+        shared_read_enqueue(shared, &intake->retrying);
         return;
     }
-    fetch_forget(item);
+    shared_read_dequeue(shared);
     error_set(&err, EIO, "%s (tried %d times)", err.message, MAX_READ_ATTEMPTS);
-    item_fail(item, &err);
+    shared_read_fail(shared, &err);
 }
 
-void fetch_finished(struct item *item)
+void intake_random_receive(struct list *requests)
 {
-    struct stream *stream = item->stream;
-    struct fetcher *fetcher = &stream->fetcher;
-    fetcher_note_flight(fetcher, false, fetcher->in_flight == 1 ? now_ns() : 0);
-    stream_wake(stream);
-    if (item->request.result < 0) {
-        handle_failed_read(item);
-        return;
+    LIST_EACH (struct random_read, read, requests, request.link) {
+        struct intake *intake = read->base.flow->intake;
+        list_remove(&read->request.link);
+        ASSERT(read->base.state == READ_READING);
+        read->base.state = READ_IDLE;
+        intake_note_flight(intake, false);
+        flow_wake(intake->flow);
+        if (read->request.result < 0) {
+            handle_failed_read(read);
+            continue;
+        }
+        intake->reads++;
+        intake->inputs.bytes += read->request.extent.length;
+        shared_read_dequeue(&read->base);
+        shared_read_advance(&read->base);
     }
-    fetcher->reads++;
-    fetcher->inputs.bytes += item->request.extent.length;
-    fetch_cancel(item);
-    item_advance(item);
 }
+
+static bool explain_wait(const struct intake *intake, struct error *what)
+{
+    LIST_EACH (const struct random_read, read, &intake->flow->reads, base.link) {
+        if (read->base.state == READ_READING && !list_empty(&read->base.waiting)) {
+            error_set(what, ETIMEDOUT, "%s: a read of %s has not returned", what->message,
+                      intake->flow->spec->source->set.paths.items[read->request.extent.file]);
+            return true;
+        }
+    }
+    return false;
+}
+
+const struct intake_ops intake_random = {
+    .intake_bytes = sizeof(struct random_intake),
+    .read_bytes = sizeof(struct random_read),
+    .random_access = true,
+    .start = start,
+    .pump = pump,
+    .rest = rest,
+    .locate = locate,
+    .request = request,
+    .substitute = substitute,
+    .explain_wait = explain_wait,
+};

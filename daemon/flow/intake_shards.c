@@ -1,238 +1,306 @@
 #include "daemon/flow/intake_shards.h"
 
+#include "base/invariant.h"
 #include "base/random.h"
-#include "daemon/flow/stream.h"
-#include "daemon/session/job.h"
+#include "daemon/flow/shared_read.h"
+#include "io/shards/sequence.h"
 
 /* Reading on for this many buffers costs about what starting elsewhere does. */
 enum { REACH_BUFFERS = 4, MIN_REACH = 1024 };
 /* A failure that has waited this long for a row to need it may have passed. */
 #define FAILURE_STANDS_NS (10 * SECOND)
 
-struct spool {
+struct shards_intake {
+    struct intake base;
+    struct list cursors;
+};
+
+struct shards_read {
+    struct shared_read base;
+    struct read_group *group; /* its substitutes, until it has proved good */
+    uint8_t place_in_group;
+};
+
+/* The intake owns it. It runs while a trainer or a read needs it, is then stopped, and is freed
+ * after its sequence's last letter. */
+struct cursor {
     struct list link;
-    struct stream *stream;
+    struct flow *flow;
     struct order order;
     struct sequence *sequence; /* null once it has ended */
     uint64_t next, until, demanded;
     struct read_group *latest; /* which may hold reads that weren't asked for yet */
-    struct list waiting;       /* items, by their request's link */
+    struct list waiting;       /* shared reads */
+    unsigned trainers;         /* that used it last */
     bool busy, stopping;
     struct error failure;
     int64_t failed_at;
 };
 
-uint64_t spool_key(const struct order *order, uint64_t read)
+static struct list *cursors_of(const struct intake *intake)
+{
+    return &CONTAINER_OF(intake, struct shards_intake, base)->cursors;
+}
+
+static void start(struct intake *intake)
+{
+    list_init(cursors_of(intake));
+}
+
+static bool rest(struct intake *intake)
+{
+    return list_empty(cursors_of(intake));
+}
+
+static uint64_t key_of(const struct order *order, uint64_t read)
 {
     return random_key(
         random_key((uint64_t)order->rank << 32 | order->world_size, order->origin.pass), read);
 }
 
-static void hold(struct item *item, struct record *record)
+static uint64_t locate(const struct order *order, uint64_t read, struct pass_sample *planned)
 {
-    struct fetcher *fetcher = &item->stream->fetcher;
-    fetcher->buffer_bytes -= item->record ? item->record->length : 0;
-    record_release(&item->record);
-    if (!record)
-        return;
-    fetcher->buffer_bytes += record->length;
-    item->record = record_share(record);
-    item->render.sample = record->id;
+    (void)planned;
+    return key_of(order, read);
 }
 
-static void give(struct item *item, struct read_group *group, unsigned place)
+static void hold(struct shared_read *shared, struct record *record)
 {
-    const struct record *record = group->reads[place];
+    shared_read_hold(shared, record_share(record));
+    shared->render.sample = record->id;
+}
+
+static void give(struct shared_read *shared, struct read_group *group, unsigned place)
+{
+    struct shards_read *read = CONTAINER_OF(shared, struct shards_read, base);
+    struct record *record = group->reads[place];
+    ASSERT(!read->group && place < group->count);
     group->references++;
-    item->group = group;
-    item->place_in_group = (uint8_t)place;
-    item->render.planned = (struct pass_sample){ record->pass, record->id };
-    hold(item, group->reads[place]);
-    fetch_cancel(item);
+    read->group = group;
+    read->place_in_group = (uint8_t)place;
+    shared->render.planned = (struct pass_sample){ record->pass, record->id };
+    hold(shared, record);
+    shared_read_dequeue(shared);
 }
 
-void spool_substitute(struct item *item, int attempt)
+static void substitute(struct shared_read *shared, int attempt)
 {
-    struct read_group *group = item->group;
+    const struct shards_read *read = CONTAINER_OF(shared, struct shards_read, base);
+    struct read_group *group = read->group;
     if (!group)
         return;
-    struct record *planned = group->reads[item->place_in_group], *record = planned;
-    /* First the spares, and then the group's other reads, which are all that a tiny buffer gives.
-     */
+    struct record *planned = group->reads[read->place_in_group], *record = planned;
+    /* First the spares, then the group's other reads, which are all that a tiny buffer gives. */
     for (unsigned i = 0; attempt >= 0 && i < 2 * group->count; i++) {
-        unsigned place = item->place_in_group + i;
+        unsigned place = read->place_in_group + i;
         while (place >= group->count)
             place -= group->count;
         struct record *next = (i < group->count ? group->spares : group->reads)[place];
         attempt -= next != planned;
         record = next;
     }
-    hold(item, record);
+    hold(shared, record);
 }
 
-void spool_release(struct item *item, bool record_too)
+static void settle(struct shared_read *shared, bool good)
 {
-    read_group_release(&item->group);
-    if (record_too)
-        hold(item, NULL);
+    struct shards_read *read = CONTAINER_OF(shared, struct shards_read, base);
+    if (good && read->group)
+        shared->flow->ops->saw_buffered_sample(shared->flow, shared->render.numbers);
+    read_group_release(&read->group);
 }
 
-static bool can_serve(const struct spool *spool, const struct feed *feed, uint64_t read)
+static void leave(struct claims *claims)
 {
-    const struct order *order = &feed->plan.order;
+    struct cursor *cursor = claims->cursor;
+    if (cursor)
+        cursor->trainers--;
+    claims->cursor = NULL;
+}
+
+static const struct error *failure(const struct claims *claims)
+{
+    const struct cursor *cursor = claims->cursor;
+    return cursor && !cursor->sequence ? &cursor->failure : NULL;
+}
+
+static bool can_serve(const struct cursor *cursor, const struct claims *claims, uint64_t read)
+{
     uint64_t reach =
-        REACH_BUFFERS * (uint64_t)spool->stream->spec->config->shuffle_buffer + MIN_REACH;
-    if (spool->stopping || spool_key(&spool->order, 0) != spool_key(order, 0))
+        REACH_BUFFERS * (uint64_t)cursor->flow->spec->config->shuffle_buffer + MIN_REACH;
+    if (cursor->stopping || key_of(&cursor->order, 0) != key_of(claims->order, 0))
         return false;
-    if (!spool->sequence &&
-        (spool != feed->spool || now_ns() - spool->failed_at > FAILURE_STANDS_NS))
+    if (!cursor->sequence && (cursor != claims->cursor ||
+                              flow_now(cursor->flow) - cursor->failed_at > FAILURE_STANDS_NS))
         return false;
-    return read >= (spool->latest ? spool->latest->first_read : spool->next) &&
-           read <= MAX(spool->until, spool->next) + reach;
+    return read >= (cursor->latest ? cursor->latest->first_read : cursor->next) &&
+           read <= MAX(cursor->until, cursor->next) + reach;
 }
 
-static int spool_new(const struct feed *feed, uint64_t read, struct spool **out, struct error *err)
+static int cursor_new(const struct claims *claims, uint64_t read, struct cursor **out,
+                      struct error *err)
 {
-    struct stream *stream = feed->stream;
-    const struct order *order = &feed->plan.order;
-    struct spool *spool = calloc(1, sizeof *spool);
-    if (!spool)
+    struct flow *flow = claims->flow;
+    const struct order *order = claims->order;
+    struct cursor *cursor = calloc(1, sizeof *cursor);
+    if (!cursor)
         return fail_memory(err);
-    spool->stream = stream;
-    spool->order = *order;
-    spool->next = read - read % GROUP_READS;
-    list_init(&spool->waiting);
-    struct sequence_start start = {
-        .source = stream->spec->source,
-        .meter = &stream->fetcher.inputs,
+    cursor->flow = flow;
+    cursor->order = *order;
+    cursor->next = read - read % GROUP_READS;
+    list_init(&cursor->waiting);
+    struct sequence_start first = {
+        .source = flow->spec->source,
+        .meter = &flow->intake->inputs,
         .spec = { order->seed, order->origin.pass, order->rank, order->world_size,
-                  stream->spec->config->shuffle_buffer, order->shuffled },
-        .hints = feed->job->shard_counts,
-        .first_read = spool->next,
-        .mailbox = &stream->daemon->sequenced,
-        .owner = spool,
+                  flow->spec->config->shuffle_buffer, order->shuffled },
+        .hints = claims->shard_counts,
+        .first_read = cursor->next,
+        .mailbox = &flow->host->mailboxes[MAIL_SEQUENCED],
+        .owner = cursor,
     };
-    if (sequence_new(&start, &spool->sequence, err) < 0) {
-        free(spool);
+    if (sequence_new(&first, &cursor->sequence, err) < 0) {
+        free(cursor);
         return error_result(err);
     }
-    list_append(&stream->spools, &spool->link);
-    *out = spool;
+    list_append(cursors_of(flow->intake), &cursor->link);
+    *out = cursor;
     return 0;
 }
 
 /* Without rows that wait, it is just left, and asked for again when one does. */
-static void refuse(struct item *item, const struct error *err)
+static void refuse(struct shared_read *shared, const struct error *err)
 {
-    fetch_cancel(item);
-    stream_wake(item->stream);
-    if (!list_empty(&item->waiting))
-        item_fail(item, err);
+    shared_read_dequeue(shared);
+    if (!list_empty(&shared->waiting))
+        shared_read_fail(shared, err);
 }
 
-void spool_request(struct claim *claim)
+static void request(struct claim *claim, bool urgent)
 {
-    struct feed *feed = claim->feed;
-    struct item *item = claim->item;
-    struct spool *best = NULL;
+    struct claims *claims = claim->owner;
+    struct shared_read *shared = claim->shared;
+    struct cursor *best = NULL;
     struct error err;
-    LIST_EACH (struct spool, spool, &feed->stream->spools, link)
-        if (can_serve(spool, feed, claim->read) && (!best || spool->next > best->next))
-            best = spool;
-    if (!best && spool_new(feed, claim->read, &best, &err) < 0) {
-        refuse(item, &err);
+    if (shared->state != READ_IDLE)
+        return;
+    flow_wake(claims->flow);
+    LIST_EACH (struct cursor, cursor, cursors_of(claims->flow->intake), link)
+        if (can_serve(cursor, claims, claim->read) && (!best || cursor->next > best->next))
+            best = cursor;
+    if (!best && cursor_new(claims, claim->read, &best, &err) < 0) {
+        refuse(shared, &err);
         return;
     }
-    feed->spool = best;
-    stream_wake(feed->stream);
+    leave(claims);
+    claims->cursor = best;
+    best->trainers++;
     if (claim->read < best->next) {
-        give(item, best->latest, (unsigned)(claim->read - best->latest->first_read));
-        if (!list_empty(&item->waiting))
-            item_advance(item);
+        give(shared, best->latest, (unsigned)(claim->read - best->latest->first_read));
+        if (urgent)
+            shared_read_advance(shared);
     } else if (!best->sequence) {
-        refuse(item, &best->failure);
+        refuse(shared, &best->failure);
     } else {
-        item->state = ITEM_QUEUED;
-        list_append(&best->waiting, &item->request.link);
+        shared_read_enqueue(shared, &best->waiting);
         best->until = MAX(best->until, claim->read + 1);
     }
 }
 
-static void receive_end(struct spool *spool, const struct error *why)
+static void receive_end(struct cursor *cursor, const struct error *why)
 {
-    struct stream *stream = spool->stream;
     /* Not EBADMSG, which would stand for one bad sample. */
-    error_set(&spool->failure, EIO, "%s", why->message);
-    spool->failed_at = now_ns();
-    sequence_free(spool->sequence);
-    spool->sequence = NULL;
-    for (struct item *item; (item = LIST_FIRST(&spool->waiting, struct item, request.link));)
-        refuse(item, &spool->failure);
-    /* An evaluation of unknown length plans no step that would run into the failure. */
-    LIST_EACH (struct feed, feed, &stream->feeds, stream_link)
-        if (feed->spool == spool && !feed->plan.order.shuffled &&
-            !source_known_samples(stream->spec->source))
-            feed_fail(feed, &spool->failure);
+    error_set(&cursor->failure, EIO, "%s", why->message);
+    cursor->failed_at = flow_now(cursor->flow);
+    sequence_free(cursor->sequence);
+    cursor->sequence = NULL;
+    for (struct shared_read *shared;
+         (shared = LIST_FIRST(&cursor->waiting, struct shared_read, queue_link));)
+        refuse(shared, &cursor->failure);
 }
 
-void spool_receive(struct read_group *group)
+static void receive_group(struct cursor *cursor, struct read_group *group)
 {
-    struct spool *spool = group->owner;
-    struct stream *stream = spool->stream;
-    stream_wake(stream);
-    if (group->end) {
-        receive_end(spool, group->end);
-        return;
-    }
-    read_group_release(&spool->latest);
-    spool->latest = group;
-    spool->next = group->first_read + group->count;
-    stream->fetcher.reads += group->inputs;
+    struct flow *flow = cursor->flow;
+    read_group_release(&cursor->latest);
+    cursor->latest = group;
+    cursor->next = group->first_read + group->count;
+    flow->intake->reads += group->inputs;
     for (unsigned i = 0; i < group->count; i++) {
-        struct item *item =
-            map_get(&stream->items_by_key, spool_key(&spool->order, group->first_read + i));
-        if (item && !item->record) {
-            give(item, group, i);
-            item_advance(item);
+        struct shared_read *shared =
+            map_get(&flow->reads_by_key, key_of(&cursor->order, group->first_read + i));
+        if (shared && !shared->record) {
+            give(shared, group, i);
+            shared_read_advance(shared);
         }
     }
 }
 
-static bool is_needed(const struct spool *spool)
+void intake_shards_receive(struct list *groups)
 {
-    LIST_EACH (const struct feed, feed, &spool->stream->feeds, stream_link)
-        if (feed->spool == spool)
-            return true;
-    return !list_empty(&spool->waiting);
+    LIST_EACH (struct read_group, group, groups, link) {
+        struct cursor *cursor = group->owner;
+        flow_wake(cursor->flow);
+        if (group->end)
+            receive_end(cursor, group->end);
+        else
+            receive_group(cursor, group);
+    }
 }
 
-void spools_pump(struct stream *stream)
+/* Passes on the demand, and stops and frees the cursors that nobody needs. */
+static void pump(struct intake *intake)
 {
-    LIST_EACH (struct spool, spool, &stream->spools, link) {
-        bool needed = is_needed(spool),
-             busy = needed && spool->sequence && spool->next < spool->until;
-        if (busy != spool->busy)
-            fetcher_note_flight(&stream->fetcher, busy, now_ns());
-        spool->busy = busy;
-        if (!needed && !spool->sequence) {
-            read_group_release(&spool->latest);
-            list_remove(&spool->link);
-            free(spool);
-        } else if (!needed && !spool->stopping) {
-            spool->stopping = true;
-            sequence_stop(spool->sequence);
-        } else if (busy && spool->until > spool->demanded) {
-            sequence_demand(spool->sequence, spool->demanded = spool->until);
+    LIST_EACH (struct cursor, cursor, cursors_of(intake), link) {
+        bool needed = cursor->trainers || !list_empty(&cursor->waiting),
+             busy = needed && cursor->sequence && cursor->next < cursor->until;
+        if (busy != cursor->busy)
+            intake_note_flight(intake, busy);
+        cursor->busy = busy;
+        if (!needed && !cursor->sequence) {
+            read_group_release(&cursor->latest);
+            list_remove(&cursor->link);
+            free(cursor);
+        } else if (!needed && !cursor->stopping) {
+            cursor->stopping = true;
+            sequence_stop(cursor->sequence);
+        } else if (busy && cursor->until > cursor->demanded) {
+            sequence_demand(cursor->sequence, cursor->demanded = cursor->until);
         }
     }
 }
 
-size_t spools_bytes(const struct stream *stream)
+static size_t buffer_bytes(const struct intake *intake)
 {
-    const struct stream_spec *spec = stream->spec;
+    const struct stream_spec *spec = intake->flow->spec;
     size_t records = spec->config->mode == MODE_TRAIN ? spec->config->shuffle_buffer : 0;
     if (spec->source->samples)
         records = MIN(records, spec->source->samples);
-    return list_length(&stream->spools) *
+    return list_length(cursors_of(intake)) *
            (records * spec_mean_bytes(spec) + TAP_QUEUE_BYTES * 2 * LANES);
 }
+
+static bool explain_wait(const struct intake *intake, struct error *what)
+{
+    if (intake->limit || intake->flow->rendering)
+        return false;
+    error_set(what, ETIMEDOUT, "%s: its shards (%s and on) give too little", what->message,
+              intake->flow->spec->source->set.paths.items[0]);
+    return true;
+}
+
+const struct intake_ops intake_shards = {
+    .intake_bytes = sizeof(struct shards_intake),
+    .read_bytes = sizeof(struct shards_read),
+    .start = start,
+    .pump = pump,
+    .rest = rest,
+    .locate = locate,
+    .request = request,
+    .substitute = substitute,
+    .settle = settle,
+    .leave = leave,
+    .failure = failure,
+    .buffer_bytes = buffer_bytes,
+    .explain_wait = explain_wait,
+};

@@ -1,189 +1,232 @@
 #include "daemon/flow/shared_read.h"
 
-#include "daemon/flow/budget.h"
-#include "daemon/flow/intake_shards.h"
-#include "daemon/flow/stream.h"
-#include "daemon/flow/trainer.h"
+#include "base/invariant.h"
 
 /* With half the samples bad, a chain this long comes once in 10^19 reads. */
 enum { MAX_SUBSTITUTIONS = 64 };
 
-static bool is_sequential(const struct item *item)
+static const struct intake_ops *intake_of(const struct shared_read *shared)
 {
-    return item->stream->spec->source->sequential;
+    return shared->flow->intake->ops;
 }
 
-static size_t item_bytes(const struct stream *stream)
+static size_t read_bytes(const struct flow *flow)
 {
-    return sizeof(struct item) + stream->spec->config->field_count * sizeof(union number);
+    return flow->intake->ops->read_bytes + flow->spec->config->field_count * sizeof(union number);
 }
 
-static struct item *item_get(struct stream *stream, const struct order *order, uint64_t read)
+static bool is_away(const struct shared_read *shared)
 {
-    struct pass_sample planned =
-        order->sequential ? (struct pass_sample){ 0 } : order_locate(order, read);
-    uint64_t key =
-        order->sequential ? spool_key(order, read) : planned.pass * order->samples + planned.sample;
-    struct item *item = map_get(&stream->items_by_key, key);
-    if (item)
-        return item;
-    item = calloc(1, item_bytes(stream));
-    if (!item || !map_put(&stream->items_by_key, key, item)) {
-        free(item);
+    return shared->state == READ_READING || shared->state == READ_RENDERING;
+}
+
+static struct shared_read *shared_read_get(struct flow *flow, const struct order *order,
+                                           uint64_t read)
+{
+    struct pass_sample planned = { 0 };
+    uint64_t key = flow->intake->ops->locate(order, read, &planned);
+    struct shared_read *shared = map_get(&flow->reads_by_key, key);
+    if (shared)
+        return shared;
+    shared = calloc(1, read_bytes(flow));
+    if (!shared || !map_put(&flow->reads_by_key, key, shared)) {
+        free(shared);
         return NULL;
     }
-    item->stream = stream;
-    item->key = key;
-    item->render.spec = stream->spec;
-    item->render.store = stream->store;
-    item->render.planned = planned;
-    item->render.sample = planned.sample;
-    item->render.numbers = item->numbers;
-    list_init(&item->render.rows);
-    list_init(&item->claims);
-    list_init(&item->waiting);
-    list_init(&item->replaced);
-    list_init(&item->request.link);
-    list_append(&stream->items, &item->link);
-    return item;
+    shared->flow = flow;
+    shared->key = key;
+    shared->render.spec = flow->spec;
+    shared->render.store = flow->store;
+    shared->render.planned = planned;
+    shared->render.sample = planned.sample;
+    shared->render.numbers = (union number *)((char *)shared + flow->intake->ops->read_bytes);
+    list_init(&shared->render.rows);
+    list_init(&shared->claims);
+    list_init(&shared->waiting);
+    list_init(&shared->replaced);
+    list_init(&shared->queue_link);
+    list_append(&flow->reads, &shared->link);
+    return shared;
 }
 
-static void item_free(struct item *item)
+void shared_read_hold(struct shared_read *shared, struct record *record)
 {
-    struct stream *stream = item->stream;
-    fetch_forget(item);
-    spool_release(item, true);
-    kept_clear(&item->render.kept);
-    bad_sample_list_free(&item->replaced);
-    map_remove(&stream->items_by_key, item->key);
-    list_remove(&item->link);
-    free(item);
+    struct intake *intake = shared->flow->intake;
+    size_t held = shared->record ? shared->record->length : 0;
+    ASSERT(!is_away(shared) && intake->record_bytes >= held);
+    intake->record_bytes += (record ? record->length : 0) - held;
+    record_release(&shared->record);
+    shared->record = record;
+    if (record)
+        shared->render.raw = record_raw(record);
+    else
+        shared->render.raw.bytes = NULL;
 }
 
-struct claim *claim_get(struct feed *feed, uint64_t read)
+void shared_read_enqueue(struct shared_read *shared, struct list *queue)
 {
-    struct claim *claim = map_get(&feed->claims, read);
+    ASSERT(!is_away(shared) && !shared->record);
+    list_remove(&shared->queue_link);
+    list_append(queue, &shared->queue_link);
+    shared->state = READ_QUEUED;
+    flow_wake(shared->flow);
+}
+
+void shared_read_dequeue(struct shared_read *shared)
+{
+    ASSERT(shared->state != READ_RENDERING);
+    list_remove(&shared->queue_link);
+    shared->state = READ_IDLE;
+    shared->urgent = false;
+    shared->failed_reads = 0;
+}
+
+/* What can be read again isn't worth its memory. */
+static void forget_if_rereadable(struct shared_read *shared)
+{
+    if (!intake_of(shared)->random_access)
+        return;
+    shared_read_dequeue(shared);
+    shared_read_hold(shared, NULL);
+}
+
+static void settle(struct shared_read *shared, bool good)
+{
+    if (intake_of(shared)->settle)
+        intake_of(shared)->settle(shared, good);
+}
+
+static void shared_read_free(struct shared_read *shared)
+{
+    ASSERT(list_empty(&shared->waiting) && list_empty(&shared->render.rows));
+    shared_read_dequeue(shared);
+    shared_read_hold(shared, NULL);
+    settle(shared, false);
+    kept_clear(&shared->render.kept);
+    bad_sample_list_free(&shared->replaced);
+    map_remove(&shared->flow->reads_by_key, shared->key);
+    list_remove(&shared->link);
+    free(shared);
+}
+
+struct claim *claim_get(struct claims *claims, uint64_t read)
+{
+    struct claim *claim = map_get(&claims->by_read, read);
     if (claim)
         return claim;
-    struct item *item = item_get(feed->stream, &feed->plan.order, read);
-    if (!item)
+    struct shared_read *shared = shared_read_get(claims->flow, claims->order, read);
+    if (!shared)
         return NULL;
     claim = malloc(sizeof *claim);
-    if (!claim || !map_put(&feed->claims, read, claim)) {
+    if (!claim || !map_put(&claims->by_read, read, claim)) {
         free(claim);
-        item_advance(item);
+        shared_read_advance(shared);
         return NULL;
     }
-    *claim = (struct claim){ .item = item, .feed = feed, .read = read };
-    list_append(&item->claims, &claim->link);
+    *claim = (struct claim){ .shared = shared, .owner = claims, .read = read };
+    list_append(&shared->claims, &claim->link);
     return claim;
 }
 
 static void claim_free(struct claim *claim)
 {
-    map_remove(&claim->feed->claims, claim->read);
+    map_remove(&claim->owner->by_read, claim->read);
     list_remove(&claim->link);
     free(claim);
 }
 
-void claim_drop(struct claim *claim)
+void claims_drop(struct claims *claims)
 {
-    struct item *item = claim->item;
-    claim_free(claim);
-    item_advance(item);
+    struct map all = claims->by_read;
+    claims->by_read = (struct map){ 0 };
+    for (size_t i = 0; i < all.capacity; i++) {
+        struct claim *claim = all.slots[i].value;
+        if (!claim)
+            continue;
+        struct shared_read *shared = claim->shared;
+        claim_free(claim);
+        shared_read_advance(shared);
+    }
+    map_free(&all);
 }
 
 void claim_request_row(struct claim *claim, struct row *row)
 {
+    ASSERT(claim->planned && claim->pending & use_bit(row->render.use));
     row->claim = claim;
-    list_append(&claim->item->waiting, &row->render.link);
-    item_advance(claim->item);
-}
-
-/* What the claims want after the rows that a worker has. */
-static struct needs needs_of(const struct item *item)
-{
-    struct needs needs = render_rows_needs(&item->waiting);
-    LIST_EACH (const struct claim, claim, &item->claims, link) {
-        const struct feed *feed = claim->feed;
-        if (feed->dormant)
-            continue;
-        if (claim->planned)
-            needs_add(&needs, claim->pending & ~claim->rendering, claim->point);
-        else
-            needs_add(&needs, feed->expected_uses, feed->expected_point);
-    }
-    return needs;
-}
-
-static void submit(struct item *item)
-{
-    struct render *render = &item->render;
-    fetch_cancel(item);
-    list_splice(&render->rows, &item->waiting);
-    LIST_EACH (struct row, row, &render->rows, render.link) {
-        row->at_worker = true;
-        row->claim->rendering |= use_bit(row->render.use);
-    }
-    render->needs = needs_of(item);
-    if (item->record)
-        render->raw = record_raw(item->record);
-    else
-        render->raw = raw_sample_at(render->spec->source, render->sample, item->request.buffer,
-                                    item->request.extent.length);
-    item->state = ITEM_RENDERING;
-    list_append(&item->stream->tasks, &item->task.link);
-    item->stream->task_count++;
-    item->stream->fetcher.rendering++;
-    stream_wake(item->stream);
-}
-
-static bool is_away(const struct item *item)
-{
-    return item->state == ITEM_READING || item->state == ITEM_RENDERING;
-}
-
-static void trim(struct item *item)
-{
-    struct needs needs = needs_of(item);
-    kept_trim(&item->render.kept, item->stream->spec, &needs);
-    if (needs_is_empty(&needs) && !is_sequential(item))
-        fetch_forget(item);
-}
-
-void item_advance(struct item *item)
-{
-    if (is_away(item))
-        return;
-    if (list_empty(&item->claims)) {
-        item_free(item);
-        return;
-    }
-    if (list_empty(&item->waiting)) {
-        trim(item);
-        return;
-    }
-    const struct kept *kept = &item->render.kept;
-    struct needs now = render_rows_needs(&item->waiting);
-    if (item->record || item->request.buffer || kept->encoded ||
-        kept_covers(kept, item->stream->spec, &now))
-        submit(item);
-    else if (!is_sequential(item))
-        fetch_urgently(item);
-    else if (item->state == ITEM_IDLE)
-        spool_request(LIST_FIRST(&item->waiting, struct row, render.link)->claim);
+    list_append(&claim->shared->waiting, &row->render.link);
+    shared_read_advance(claim->shared);
 }
 
 void claim_read_ahead(struct claim *claim)
 {
-    struct item *item = claim->item;
-    if (item->state != ITEM_IDLE || item->record || item->request.buffer ||
-        item->render.kept.parsed)
+    struct shared_read *shared = claim->shared;
+    if (shared->state == READ_IDLE && !shared->record && !shared->render.kept.parsed)
+        intake_of(shared)->request(claim, false);
+}
+
+/* What the claims want after the rows that a worker has. */
+static struct needs needs_of(const struct shared_read *shared)
+{
+    struct needs needs = render_rows_needs(&shared->waiting);
+    LIST_EACH (const struct claim, claim, &shared->claims, link) {
+        const struct claims *owner = claim->owner;
+        if (owner->dormant)
+            continue;
+        if (claim->planned)
+            needs_add(&needs, claim->pending & ~claim->rendering, claim->point);
+        else
+            needs_add(&needs, owner->expected_uses, owner->expected_point);
+    }
+    return needs;
+}
+
+static void submit(struct shared_read *shared)
+{
+    struct flow *flow = shared->flow;
+    struct render *render = &shared->render;
+    ASSERT(list_empty(&render->rows));
+    shared_read_dequeue(shared);
+    list_splice(&render->rows, &shared->waiting);
+    LIST_EACH (struct row, row, &render->rows, render.link) {
+        row->at_worker = true;
+        row->claim->rendering |= use_bit(row->render.use);
+    }
+    render->needs = needs_of(shared);
+    shared->state = READ_RENDERING;
+    list_append(&flow->tasks, &shared->task.link);
+    flow->task_count++;
+    flow->rendering++;
+    flow_wake(flow);
+}
+
+static void trim(struct shared_read *shared)
+{
+    struct needs needs = needs_of(shared);
+    kept_trim(&shared->render.kept, shared->flow->spec, &needs);
+    if (needs_is_empty(&needs))
+        forget_if_rereadable(shared);
+}
+
+void shared_read_advance(struct shared_read *shared)
+{
+    if (is_away(shared))
         return;
-    if (is_sequential(item))
-        spool_request(claim);
+    if (list_empty(&shared->claims)) {
+        shared_read_free(shared);
+        return;
+    }
+    if (list_empty(&shared->waiting)) {
+        trim(shared);
+        return;
+    }
+    const struct kept *kept = &shared->render.kept;
+    struct needs now = render_rows_needs(&shared->waiting);
+    if (shared->record || kept->encoded || kept_covers(kept, shared->flow->spec, &now))
+        submit(shared);
     else
-        fetch_ahead(item);
+        intake_of(shared)->request(LIST_FIRST(&shared->waiting, struct row, render.link)->claim,
+                                   true);
 }
 
 static void finish_row(struct row *row)
@@ -191,6 +234,7 @@ static void finish_row(struct row *row)
     struct claim *claim = row->claim;
     list_remove(&row->render.link);
     if (claim) {
+        ASSERT(claim->pending & use_bit(row->render.use));
         claim->pending &= ~use_bit(row->render.use);
         if (!claim->pending)
             claim_free(claim);
@@ -199,11 +243,11 @@ static void finish_row(struct row *row)
 }
 
 /* Bad samples are reported with the fresh use that they would have been. */
-static void finish_rows(struct item *item, struct list *rows, const struct error *failure)
+static void finish_rows(struct shared_read *shared, struct list *rows, const struct error *failure)
 {
     LIST_EACH (struct row, row, rows, render.link) {
         if (row->claim && !row->render.use)
-            LIST_EACH (const struct bad_sample, bad, &item->replaced, link)
+            LIST_EACH (const struct bad_sample, bad, &shared->replaced, link)
                 batch_note_bad(row->batch, bad);
         if (row->claim && failure)
             batch_fail(row->batch, failure);
@@ -211,59 +255,68 @@ static void finish_rows(struct item *item, struct list *rows, const struct error
     }
 }
 
-void item_fail(struct item *item, const struct error *err)
+void shared_read_fail(struct shared_read *shared, const struct error *err)
 {
-    finish_rows(item, &item->waiting, err);
-    item_advance(item);
+    flow_wake(shared->flow);
+    finish_rows(shared, &shared->waiting, err);
+    shared_read_advance(shared);
 }
 
 /* An echo is a miss if it had to be decoded again, or at `after_read` to be read again. */
-static void count_echoes(struct item *item)
+static void count_echoes(struct shared_read *shared)
 {
-    const struct render *render = &item->render;
+    const struct render *render = &shared->render;
+    struct flow_counts *counts = &shared->flow->counts;
     bool redone = render->decoded;
     LIST_EACH (const struct row, row, &render->rows, render.link)
         redone &= row->render.use != 0;
     LIST_EACH (struct row, row, &render->rows, render.link) {
         if (!row->render.use || !row->claim)
             continue;
-        bool reread = redone && item->request.buffer,
+        bool reread = redone && shared->record && intake_of(shared)->random_access,
              redecoded = redone && row->render.point != AFTER_READ;
         *(reread || redecoded ? &row->batch->counts.misses : &row->batch->counts.hits) += 1;
         /* After a seek, misses pass by themselves. The model needs only those that will stay. */
-        bool lasting = render->kept.lacked_room;
-        stream_meter_add_echo(&item->stream->meter, reread && lasting, redecoded && lasting);
+        counts->echoes++;
+        counts->rereads += reread && render->kept.lacked_room;
+        counts->redecodes += redecoded && render->kept.lacked_room;
         redone = false;
     }
 }
 
-static void try_substitute(struct item *item)
+static void count_work(struct flow *flow, const struct work *work)
 {
-    struct render *render = &item->render;
-    const struct stream_spec *spec = render->spec;
-    if (is_sequential(item))
-        spool_substitute(item, (int)item->substitutions);
-    else
-        render->sample = order_substitute((uint64_t)spec->config->seed, spec->source->samples,
-                                          render->planned, item->substitutions);
-    item->substitutions++;
-    LIST_EACH (struct row, row, &render->rows, render.link)
+    struct work *total = &flow->counts.work;
+    for (unsigned kind = 0; kind < WORK_KINDS; kind++) {
+        total->ns[kind] += work->ns[kind];
+        total->count[kind] += work->count[kind];
+        flow->host->work_ns += work->ns[kind];
+    }
+    total->single_decode_ns += work->single_decode_ns;
+    total->union_ratios += work->union_ratios;
+    total->union_decodes += work->union_decodes;
+}
+
+static void try_substitute(struct shared_read *shared)
+{
+    intake_of(shared)->substitute(shared, (int)shared->substitutions++);
+    LIST_EACH (struct row, row, &shared->render.rows, render.link)
         if (!row->claim)
             finish_row(row);
-    list_splice(&item->waiting, &render->rows);
+    list_splice(&shared->waiting, &shared->render.rows);
 }
 
 /* Returns false if the rows have to fail, with `err` saying why. */
-static bool handle_bad_sample(struct item *item, struct error *err)
+static bool handle_bad_sample(struct shared_read *shared, struct error *err)
 {
-    struct stream *stream = item->stream;
-    struct render *render = &item->render;
-    const struct stream_config *config = stream->spec->config;
+    struct flow *flow = shared->flow;
+    struct render *render = &shared->render;
+    const struct stream_config *config = flow->spec->config;
     struct bad_sample *bad = bad_sample_new(render->sample, err->message);
     if (!bad)
         return false;
-    list_append(&item->replaced, &bad->link);
-    bad_samples_record(&stream->bad, stream->name, bad);
+    list_append(&shared->replaced, &bad->link);
+    bad_samples_record(&flow->bad, flow->name, bad);
 
     if (config->on_error == ON_ERROR_FAIL) {
         error_set(err, EBADMSG, "%s (and on_error is \"fail\")", bad->message);
@@ -272,78 +325,83 @@ static bool handle_bad_sample(struct item *item, struct error *err)
     if (config->mode == MODE_EVAL) {
         LIST_EACH (struct row, row, &render->rows, render.link)
             row->dropped = true;
-        finish_rows(item, &render->rows, NULL);
-        bad_sample_list_free(&item->replaced);
+        finish_rows(shared, &render->rows, NULL);
+        bad_sample_list_free(&shared->replaced);
         return true;
     }
-    if (item->substitutions == MAX_SUBSTITUTIONS) {
+    if (shared->substitutions == MAX_SUBSTITUTIONS) {
         error_set(err, EBADMSG, "most samples are bad; the latest: %s", bad->message);
         return false;
     }
-    try_substitute(item);
+    try_substitute(shared);
     return true;
 }
 
-static void handle_failure(struct item *item)
+static void handle_failure(struct shared_read *shared)
 {
-    struct render *render = &item->render;
+    struct render *render = &shared->render;
     struct error err;
     error_set(&err, -render->result, "%s", render->failure ? render->failure : "out of memory");
     free(render->failure);
     render->failure = NULL;
     kept_clear(&render->kept);
-    if (render->result == -EBADMSG && handle_bad_sample(item, &err))
+    if (render->result == -EBADMSG && handle_bad_sample(shared, &err))
         return;
-    finish_rows(item, &render->rows, &err);
-    /* Another job that comes to this item finds out for itself. */
-    bad_sample_list_free(&item->replaced);
-    if (is_sequential(item))
-        spool_substitute(item, -1);
-    else
-        render->sample = render->planned.sample;
-    item->substitutions = 0;
+    finish_rows(shared, &render->rows, &err);
+    /* Another job that comes to this read finds out for itself. */
+    bad_sample_list_free(&shared->replaced);
+    intake_of(shared)->substitute(shared, -1);
+    shared->substitutions = 0;
 }
 
-void item_rendered(struct item *item)
+static void take_back(struct shared_read *shared)
 {
-    struct stream *stream = item->stream;
-    struct render *render = &item->render;
-    item->state = ITEM_IDLE;
-    stream->fetcher.rendering--;
-    stream_meter_add_work(stream, &render->work);
+    struct flow *flow = shared->flow;
+    struct render *render = &shared->render;
+    ASSERT(shared->state == READ_RENDERING && flow->rendering);
+    shared->state = READ_IDLE;
+    flow->rendering--;
+    count_work(flow, &render->work);
     LIST_EACH (struct row, row, &render->rows, render.link) {
         row->at_worker = false;
         if (row->claim)
             row->claim->rendering = 0;
     }
     if (render->kept.lacked_room)
-        budget_note_shortage(stream);
+        flow_note_shortage(flow);
     if (render->result < 0) {
-        handle_failure(item);
+        handle_failure(shared);
     } else {
-        if (item->group)
-            mixing_observe(&stream->mixing, stream, item->numbers);
-        spool_release(item, false);
-        count_echoes(item);
-        finish_rows(item, &render->rows, NULL);
+        settle(shared, true);
+        count_echoes(shared);
+        finish_rows(shared, &render->rows, NULL);
     }
-    fetch_forget(item);
-    item_advance(item);
-    stream_wake(stream);
+    forget_if_rereadable(shared);
+    shared_read_advance(shared);
+    flow_wake(flow);
 }
 
-void items_trim(struct stream *stream)
+void shared_reads_receive(struct list *tasks)
 {
-    LIST_EACH (struct item, item, &stream->items, link)
-        if (!is_away(item))
-            trim(item);
+    LIST_EACH (struct shared_read, shared, tasks, task.link) {
+        list_remove(&shared->task.link);
+        take_back(shared);
+    }
 }
 
-size_t items_overhead_bytes(const struct stream *stream)
+void shared_reads_trim(struct flow *flow)
 {
+    LIST_EACH (struct shared_read, shared, &flow->reads, link)
+        if (!is_away(shared))
+            trim(shared);
+}
+
+size_t shared_reads_overhead_bytes(const struct flow *flow)
+{
+    const struct intake *intake = flow->intake;
     /* Each has a claim, a few slots in maps, and the store's notes on its blocks. */
     const size_t companions = 4 * sizeof(struct claim) + 2 * sizeof(struct store_block);
-    size_t records =
-        stream->spec->source->sequential ? stream->fetcher.buffer_bytes + spools_bytes(stream) : 0;
-    return stream->items_by_key.count * (item_bytes(stream) + companions) + records;
+    return flow->reads_by_key.count * (read_bytes(flow) + companions) +
+           (intake->ops->random_access ? 0 : intake->record_bytes) +
+           (intake->ops->buffer_bytes ? intake->ops->buffer_bytes(intake) : 0);
 }

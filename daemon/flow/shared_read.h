@@ -1,79 +1,83 @@
-/* An item is one sample in one pass, on its way from the source to the batches that use it. Jobs
- * that come to the same item share it. It lives while some feed has a claim on it, and is with at
- * most one reader or worker at a time. */
+/* A shared read is one sample in one pass, on its way from the source to the batches that use it.
+ * Jobs that come to the same read share it, each through a claim. The flow owns it, and frees it
+ * once it has no claim and is neither reading nor rendering.
+ *
+ *     IDLE <-> QUEUED -> READING -> IDLE <-> RENDERING
+ *
+ * While READING, a reader's thread writes to its record. While RENDERING, one worker has `render`
+ * and its rows, and reads the record. All else stays with the holder of the loop's lock. */
 #pragma once
-#include "daemon/process/workers.h"
-#include "daemon/render/render.h"
-#include "io/storage/reader.h"
+#include "daemon/flow/batch.h"
+#include "daemon/flow/intake.h"
+#include "io/source/splitter.h"
 
-struct batch;
-struct feed;
-struct stream;
+enum read_state { READ_IDLE, READ_QUEUED, READ_READING, READ_RENDERING };
 
-enum item_state {
-    ITEM_IDLE,
-    ITEM_QUEUED, /* in one of the fetcher's queues */
-    ITEM_READING,
-    ITEM_RENDERING,
-};
-
-struct item {
+struct shared_read {
     struct list link;
-    struct stream *stream;
+    struct flow *flow;
     uint64_t key;
-    enum item_state state;
+    enum read_state state;
     struct list claims;
-    struct list waiting; /* rows for its next turn with a worker */
+    struct list waiting;   /* rows for the next time that a worker has it */
+    struct record *record; /* its bytes, or null */
 
-    struct read_request request; /* its buffer is set while the item has fresh bytes */
-    bool urgent;                 /* rows wait for the read */
+    /* For the intake's queues. Leaving a queue clears them. */
+    struct list queue_link;
+    bool urgent;
     unsigned failed_reads;
-    int64_t retry_at;
-    struct record *record;    /* from a spool, in place of the request */
-    struct read_group *group; /* its substitutes, until it has proved good */
-    uint8_t place_in_group;
 
     struct list replaced; /* the bad samples that came before the present substitute */
     unsigned substitutions;
     struct task task;
     struct render render;
-    union number numbers[];
 };
 
-/* One feed's interest in an item, as one of its reads. */
+/* One trainer's claims, and what shared reads and intakes need to know of that trainer. */
+struct claims {
+    struct flow *flow;
+    const struct order *order;
+    struct map by_read;
+    uint64_t expected_uses; /* for claims that aren't planned yet */
+    uint8_t expected_point;
+    bool dormant;                /* idle while memory is short, so nothing is kept for it */
+    const int64_t *shard_counts; /* from saved states, with -1 for unknown; or null */
+    void *cursor;                /* the intake's note of where this trainer is */
+};
+
+/* One trainer's interest in a shared read. It starts as a forecast, is planned with its first row,
+ * and is freed with its last row or when the trainer drops its claims. */
 struct claim {
     struct list link;
-    struct item *item;
-    struct feed *feed;
+    struct shared_read *shared;
+    struct claims *owner;
     uint64_t read;
-    bool planned; /* until then, the feed's present settings predict its uses */
+    bool planned;
     uint8_t point;
     uint64_t pending;   /* the uses not yet delivered */
     uint64_t rendering; /* those of them that a worker has */
 };
 
-struct row {
-    struct render_row render;
-    struct batch *batch;
-    struct claim *claim; /* null once the row is finished or its batch is abandoned */
-    bool at_worker;
-    bool dropped; /* a bad sample in an evaluation */
-};
-
-/* Finds or makes the feed's claim on a read. Returns null when memory runs out. */
-struct claim *claim_get(struct feed *feed, uint64_t read);
-/* Its rows must have been abandoned. */
-void claim_drop(struct claim *claim);
-/* Queues a row with its claim's item. It comes back through batch_finish_row. */
+/* Finds or makes the claim on a read. Returns null when memory runs out. */
+struct claim *claim_get(struct claims *claims, uint64_t read);
+/* Queues a row with its claim's read. It comes back through batch_finish_row. */
 void claim_request_row(struct claim *claim, struct row *row);
-
-/* Takes an item's next step, if it has one: to the source, to a worker, or away. */
-void item_advance(struct item *item);
 void claim_read_ahead(struct claim *claim);
-void item_rendered(struct item *item);
-/* Fails the batches of the rows that wait for it. */
-void item_fail(struct item *item, const struct error *err);
+/* Their rows must have been abandoned. */
+void claims_drop(struct claims *claims);
+
+/* Takes over a reference to the record, in place of any other. Null just lets go of that. */
+void shared_read_hold(struct shared_read *shared, struct record *record);
+void shared_read_enqueue(struct shared_read *shared, struct list *queue);
+/* Makes a read that is queued or has been read idle. */
+void shared_read_dequeue(struct shared_read *shared);
+/* Takes its next step, if it has one: to the intake, to a worker, or away. */
+void shared_read_advance(struct shared_read *shared);
+/* Fails the batches of the rows that wait for it, and advances it. */
+void shared_read_fail(struct shared_read *shared, const struct error *err);
+/* Takes back the tasks that workers have finished. */
+void shared_reads_receive(struct list *tasks);
 /* Releases what no claim needs any more, or what the store wants back. */
-void items_trim(struct stream *stream);
-/* The memory that items take outside the store. */
-size_t items_overhead_bytes(const struct stream *stream);
+void shared_reads_trim(struct flow *flow);
+/* The memory that they take outside the store and the quota for reading ahead. */
+size_t shared_reads_overhead_bytes(const struct flow *flow);

@@ -2,18 +2,8 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
-#include <sys/mman.h>
 
-#include "base/log.h"
-#include "base/shared_memory.h"
-#include "base/text.h"
-#include "daemon/flow/budget.h"
-#include "daemon/flow/stream.h"
-#include "daemon/session/checkpoint.h"
-#include "daemon/session/connection.h"
-#include "daemon/session/job.h"
-#include "daemon/stats/long_wait.h"
+#include "base/invariant.h"
 
 #define ACTIVE_NS (5 * SECOND)
 #define LATE_NS (250 * MILLISECOND)
@@ -23,19 +13,14 @@ enum {
     SHARING_STEPS = 256, /* a job further behind than this goes on alone */
 };
 
-static const struct stream_spec *spec_of(const struct feed *feed)
+static const struct stream_spec *spec_of(const struct trainer *trainer)
 {
-    return feed->stream->spec;
+    return trainer->flow->spec;
 }
 
-bool feed_is_waiting(const struct feed *feed)
+bool trainer_is_waiting(const struct trainer *trainer)
 {
-    return feed->waiting_since && feed->next_send == feed->next_take;
-}
-
-static size_t ring_bytes(const struct feed *feed)
-{
-    return feed->slot_count * spec_of(feed)->layout.slot_bytes;
+    return trainer->waiting_since && trainer->next_send == trainer->next_take;
 }
 
 static uint64_t first_uses(unsigned count)
@@ -43,157 +28,121 @@ static uint64_t first_uses(unsigned count)
     return UINT64_MAX >> (64 - count);
 }
 
-static void expect_uses(struct feed *feed)
+static void expect_uses(struct trainer *trainer)
 {
     const struct echo_settings *echo =
-        &retune_log_state(&feed->job->log, feed->plan.step)->settings;
-    bool echoes = spec_of(feed)->config->mode == MODE_TRAIN;
-    feed->expected_uses = first_uses(echoes ? (unsigned)divide_up(echo->factor, FACTOR_ONE) : 1);
-    feed->expected_point = spec_point(spec_of(feed), echo->point);
+        &retune_log_state(&trainer->ranks->log, trainer->plan.step)->settings;
+    bool echoes = spec_of(trainer)->config->mode == MODE_TRAIN;
+    trainer->claims.expected_uses =
+        first_uses(echoes ? (unsigned)divide_up(echo->factor, FACTOR_ONE) : 1);
+    trainer->claims.expected_point = spec_point(spec_of(trainer), echo->point);
 }
 
-static void feed_free(struct feed *feed)
+static void trainer_free(struct trainer *trainer)
 {
-    if (feed->ring)
-        munmap(feed->ring, ring_bytes(feed));
-    budget_return_ring(feed->stream, feed->slot_count);
-    for (unsigned i = 0; i < feed->slot_count; i++)
-        free(feed->batches[i].rows);
-    close_fd(&feed->journal_fd);
-    plan_destroy(&feed->plan);
-    list_remove(&feed->stream_link);
-    free(feed->uses);
-    free(feed);
+    ASSERT(!trainer->ranks && !trainer->claims.by_read.count && !trainer->claims.cursor);
+    ring_close(&trainer->ring, trainer->flow);
+    plan_destroy(&trainer->plan);
+    list_remove(&trainer->flow_link);
+    free(trainer->uses);
+    free(trainer);
 }
 
-uint64_t feed_samples(const struct feed *feed)
+uint64_t trainer_samples(const struct trainer *trainer)
 {
-    return feed->plan.order.samples == UNCOUNTED_SAMPLES ? 0 : feed->plan.order.samples;
+    return trainer->plan.order.samples == UNCOUNTED_SAMPLES ? 0 : trainer->plan.order.samples;
 }
 
-uint64_t feed_epoch_steps(const struct feed *feed)
+uint64_t trainer_epoch_steps(const struct trainer *trainer)
 {
-    uint32_t given = spec_of(feed)->config->epoch_steps;
-    return given ? given : feed_samples(feed) ? order_steps(&feed->plan.order) : 0;
+    uint32_t given = spec_of(trainer)->config->epoch_steps;
+    return given ? given : trainer_samples(trainer) ? order_steps(&trainer->plan.order) : 0;
 }
 
-static void greet(struct feed *feed, int definition_fd, int ring_fd)
+int trainer_new(const struct trainer_start *start, struct trainer **out, struct error *err)
 {
-    struct welcome_message welcome = spec_of(feed)->layout;
-    welcome.rank = feed->plan.order.rank;
-    welcome.world_size = feed->plan.order.world_size;
-    welcome.slot_count = feed->slot_count;
-    welcome.samples = feed_samples(feed);
-    welcome.epoch_steps = feed_epoch_steps(feed);
-    memcpy(welcome.job, feed->job->name, sizeof welcome.job);
-    welcome.step = feed->next_take;
-    welcome.earliest_step = feed->plan.order.origin.step;
-    connection_send(feed->connection, &(uint32_t){ MESSAGE_JOURNAL }, sizeof(uint32_t),
-                    feed->journal_fd);
-    connection_send(feed->connection, &(uint32_t){ MESSAGE_DEFINITION }, sizeof(uint32_t),
-                    definition_fd);
-    connection_send(feed->connection, &welcome, sizeof welcome, ring_fd);
-}
-
-/* Returns the ring's descriptor. */
-static int build(struct feed *feed, struct job *job, const struct order *order, struct error *err)
-{
-    TRY(budget_take_ring(feed->stream, &feed->slot_count, err));
-    feed->uses = calloc(order->batch_size, sizeof *feed->uses);
-    if (!feed->uses || plan_init(&feed->plan, order, &job->log) < 0)
+    struct flow *flow = start->flow;
+    struct trainer *trainer = calloc(1, sizeof *trainer);
+    ASSERT(!flow->ended);
+    if (!trainer)
         return fail_memory(err);
-    for (unsigned i = 0; i < feed->slot_count; i++) {
-        list_init(&feed->batches[i].bad);
-        feed->batches[i].rows = calloc(order->batch_size, sizeof(struct row));
-        if (!feed->batches[i].rows)
-            return fail_memory(err);
+    trainer->flow = flow;
+    list_append(&flow->trainers, &trainer->flow_link);
+    trainer->uses = calloc(start->order.batch_size, sizeof *trainer->uses);
+    int fd = trainer->uses && plan_init(&trainer->plan, &start->order, &start->ranks->log) == 0
+                 ? ring_open(&trainer->ring, flow, err)
+                 : fail_memory(err);
+    if (fd < 0) {
+        trainer_free(trainer);
+        return fd;
     }
-    int fd = shared_memory_new("echod-ring", ring_bytes(feed), SHARE_WRITABLE, &feed->ring);
-    if (fd < 0)
-        return fail(err, -fd, "cannot make a ring of %s: %m", text_size(ring_bytes(feed)).text);
-    for (unsigned i = 0; i < feed->slot_count; i++)
-        feed->batches[i].slot.memory = feed->ring + i * spec_of(feed)->layout.slot_bytes;
+    trainer->ranks = start->ranks;
+    trainer->ops = start->ops;
+    trainer->session = start->session;
+    trainer->pid = start->pid;
+    trainer->direct = start->direct;
+    trainer->claims = (struct claims){ .flow = flow, .order = &trainer->plan.order };
+    trainer->next_take = trainer->next_send = start->step;
+    trainer->has_sought = true;
+    trainer->active_at = flow_now(flow);
+    list_append(&start->ranks->trainers, &trainer->ranks_link);
+    flow->attached++;
+    expect_uses(trainer);
+    flow_wake(flow);
+    *out = trainer;
     return fd;
 }
 
-int feed_new(struct job *job, struct connection *connection, const struct order *order,
-             uint64_t step, bool direct, struct feed **out, struct error *err)
-{
-    struct feed *feed = calloc(1, sizeof *feed);
-    if (!feed)
-        return fail_memory(err);
-    feed->stream = job->stream;
-    list_append(&job->stream->feeds, &feed->stream_link);
-    feed->journal_fd = state_open_journal(job, err);
-    AUTO_CLOSE int definition_fd =
-        feed->journal_fd < 0 ? feed->journal_fd : state_open_definition(job, err);
-    AUTO_CLOSE int ring_fd = definition_fd < 0 ? definition_fd : build(feed, job, order, err);
-    if (ring_fd < 0) {
-        feed_free(feed);
-        return ring_fd;
-    }
-    feed->job = job;
-    feed->connection = connection;
-    feed->pid = connection_pid(connection);
-    feed->direct = direct;
-    feed->next_take = feed->next_send = step;
-    feed->has_sought = true;
-    feed->active_at = now_ns();
-    list_append(&job->feeds, &feed->job_link);
-    expect_uses(feed);
-    greet(feed, definition_fd, ring_fd);
-    budget_rebalance(job->stream->daemon);
-    stream_wake(job->stream);
-    log_info("stream %s: job %s: rank %u of %u attached (pid %d)", job->stream->name, job->name,
-             order->rank, order->world_size, feed->pid);
-    *out = feed;
-    return 0;
-}
-
 /* Claims are only a forecast here, so running out of memory just cuts them short. */
-static void claim_until(struct feed *feed, uint64_t end)
+static void claim_until(struct trainer *trainer, uint64_t end)
 {
-    feed->claimed_until = MAX(feed->claimed_until, plan_reads(&feed->plan));
-    while (feed->claimed_until < end && claim_get(feed, feed->claimed_until))
-        feed->claimed_until++;
+    trainer->claimed_until = MAX(trainer->claimed_until, plan_reads(&trainer->plan));
+    while (trainer->claimed_until < end && claim_get(&trainer->claims, trainer->claimed_until))
+        trainer->claimed_until++;
 }
 
 /* Keeping things for a trainer that has stopped would cost the others copies and fresh pages. */
-static bool keeps_pace(const struct feed *feed, int64_t now)
+static bool keeps_pace(const struct trainer *trainer, int64_t now)
 {
     uint64_t usual_ns =
-        (feed->totals.busy_ns + feed->totals.waited_ns) / MAX(feed->totals.steps, 1);
-    return feed_is_waiting(feed) ||
-           (uint64_t)(now - feed->active_at) < MAX(LATE_STEPS * usual_ns, (uint64_t)LATE_NS);
+        (trainer->totals.busy_ns + trainer->totals.waited_ns) / MAX(trainer->totals.steps, 1);
+    return trainer_is_waiting(trainer) ||
+           (uint64_t)(now - trainer->active_at) < MAX(LATE_STEPS * usual_ns, (uint64_t)LATE_NS);
+}
+
+static bool has_room_to_share(struct flow *flow)
+{
+    struct store_usage usage = store_usage(flow->store);
+    return usage.used_bytes < usage.limit_bytes / 4 * 3;
 }
 
 /* Jobs a little behind claim what this one is about to make, so that it is kept for them. */
-static void invite_followers(struct feed *leader, uint64_t end)
+static void invite_followers(struct trainer *leader, uint64_t end)
 {
     const struct order *order = &leader->plan.order;
-    int64_t now = now_ns();
-    LIST_EACH (struct feed, feed, &leader->stream->feeds, stream_link) {
-        if (feed == leader || !feed->job || feed->plan.step < feed->next_take ||
-            !order_equals(&feed->plan.order, order) || feed->claimed_until >= end ||
-            !keeps_pace(feed, now))
+    int64_t now = flow_now(leader->flow);
+    LIST_EACH (struct trainer, trainer, &leader->flow->trainers, flow_link) {
+        if (trainer == leader || !trainer->ranks || trainer->plan.step < trainer->next_take ||
+            !order_equals(&trainer->plan.order, order) || trainer->claimed_until >= end ||
+            !keeps_pace(trainer, now))
             continue;
         uint64_t reach = (uint64_t)SHARING_STEPS * order->batch_size /
-                         (uint64_t)__builtin_popcountll(feed->expected_uses);
-        if (end <= plan_reads(&feed->plan) + reach && budget_has_room_to_share(leader->stream))
-            claim_until(feed, end);
+                         (uint64_t)__builtin_popcountll(trainer->claims.expected_uses);
+        if (end <= plan_reads(&trainer->plan) + reach && has_room_to_share(leader->flow))
+            claim_until(trainer, end);
     }
 }
 
-static int request_row(struct feed *feed, struct batch *batch, struct use use)
+static int request_row(struct trainer *trainer, struct batch *batch, struct use use)
 {
-    struct claim *claim = claim_get(feed, use.read);
+    struct claim *claim = claim_get(&trainer->claims, use.read);
     if (!claim)
         return -ENOMEM;
     /* After a seek, a read may first turn up with a later use. */
     if (!claim->planned) {
         claim->planned = true;
         claim->pending = first_uses(use.count) & ~(use_bit(use.number) - 1);
-        claim->point = spec_point(spec_of(feed), use.point);
+        claim->point = spec_point(spec_of(trainer), use.point);
     }
     struct row *row = &batch->rows[batch->row_count];
     *row = (struct row){ .batch = batch,
@@ -201,66 +150,59 @@ static int request_row(struct feed *feed, struct batch *batch, struct use use)
                                      .index = batch->row_count,
                                      .use = use.number,
                                      .point = claim->point,
-                                     .direct = feed->direct } };
+                                     .direct = trainer->direct } };
     batch->row_count++;
     batch->unfinished++;
     claim_request_row(claim, row);
     return 0;
 }
 
-static int plan_step(struct feed *feed, struct batch *batch)
+static int plan_step(struct trainer *trainer, struct batch *batch)
 {
-    batch_begin(batch, feed->plan.step);
-    expect_uses(feed);
-    int count = plan_next(&feed->plan, feed->uses);
+    batch_begin(batch, trainer->plan.step);
+    expect_uses(trainer);
+    int count = plan_next(&trainer->plan, trainer->uses);
     TRY(count);
-    invite_followers(feed, plan_reads(&feed->plan));
+    invite_followers(trainer, plan_reads(&trainer->plan));
     for (int i = 0; i < count; i++)
-        TRY(request_row(feed, batch, feed->uses[i]));
+        TRY(request_row(trainer, batch, trainer->uses[i]));
     return 0;
 }
 
-static uint64_t read_ahead_reads(const struct feed *feed)
+static uint64_t read_ahead_reads(const struct trainer *trainer)
 {
-    return MAX(MIN_READ_AHEAD, 2 * (uint64_t)feed->plan.order.batch_size);
+    return MAX(MIN_READ_AHEAD, 2 * (uint64_t)trainer->plan.order.batch_size);
 }
 
-uint64_t feed_read_window(const struct feed *feed)
+uint64_t trainer_read_window(const struct trainer *trainer)
 {
-    return read_ahead_reads(feed) + (uint64_t)STEPS_AHEAD * feed->plan.order.batch_size;
+    return read_ahead_reads(trainer) + (uint64_t)STEPS_AHEAD * trainer->plan.order.batch_size;
 }
 
 /* In bursts, so that reads overlap and their timing shows what the source can do. */
-static void read_ahead(struct feed *feed)
+static void read_ahead(struct trainer *trainer)
 {
-    uint64_t next = plan_reads(&feed->plan), part = order_part(&feed->plan.order);
-    uint64_t window = MIN(read_ahead_reads(feed), part);
+    uint64_t next = plan_reads(&trainer->plan), part = order_part(&trainer->plan.order);
+    uint64_t window = MIN(read_ahead_reads(trainer), part);
     /* An evaluation of unknown length has to see two steps past the one that it plans. */
-    if (!feed_epoch_steps(feed))
-        window = 2 * (window + feed->plan.order.batch_size);
-    if (!window || feed->dormant || feed->fetched_until > next + window / 2)
+    if (!trainer_epoch_steps(trainer))
+        window = 2 * (window + trainer->plan.order.batch_size);
+    if (!window || trainer->claims.dormant || trainer->fetched_until > next + window / 2)
         return;
-    claim_until(feed, next + window);
-    feed->fetched_until = MAX(feed->fetched_until, next);
-    for (; feed->fetched_until < MIN(next + window, feed->claimed_until); feed->fetched_until++)
-        claim_read_ahead(map_get(&feed->claims, feed->fetched_until));
+    claim_until(trainer, next + window);
+    trainer->fetched_until = MAX(trainer->fetched_until, next);
+    for (; trainer->fetched_until < MIN(next + window, trainer->claimed_until);
+         trainer->fetched_until++)
+        claim_read_ahead(map_get(&trainer->claims.by_read, trainer->fetched_until));
 }
 
-static struct batch *find_batch(struct feed *feed, enum batch_state state, const uint64_t *step)
-{
-    for (struct batch *batch = feed->batches; batch < feed->batches + feed->slot_count; batch++)
-        if (batch->state == state && (!step || batch->step == *step))
-            return batch;
-    return NULL;
-}
-
-/* A sequence only goes forwards, so the reads that still have echoes are asked for in order. */
-static int fetch_owed_reads(struct feed *feed)
+/* Without random access, the reads that still have echoes are asked for in order. */
+static int fetch_owed_reads(struct trainer *trainer)
 {
     AUTO_FREE uint64_t *reads = NULL;
-    int64_t count = schedule_owed_reads(feed->plan.schedule, &reads);
+    int64_t count = schedule_owed_reads(trainer->plan.schedule, &reads);
     for (int64_t i = 0; i < count; i++) {
-        struct claim *claim = claim_get(feed, reads[i]);
+        struct claim *claim = claim_get(&trainer->claims, reads[i]);
         if (!claim)
             return -ENOMEM;
         claim_read_ahead(claim);
@@ -268,53 +210,61 @@ static int fetch_owed_reads(struct feed *feed)
     return count < 0 ? -ENOMEM : 0;
 }
 
-static void drop_plans(struct feed *feed);
+static void drop_plans(struct trainer *trainer)
+{
+    ring_release(&trainer->ring, BATCH_FILLING);
+    claims_drop(&trainer->claims);
+    trainer->claimed_until = trainer->fetched_until = 0;
+    trainer->has_sought = true;
+    flow_wake(trainer->flow);
+}
 
 /* An evaluation's last two steps depend on its length, so they wait until that is known. */
-static bool can_plan(struct feed *feed)
+static bool can_plan(struct trainer *trainer)
 {
-    if (feed_epoch_steps(feed))
+    if (trainer_epoch_steps(trainer))
         return true;
-    const struct source *source = spec_of(feed)->source;
-    struct order *order = &feed->plan.order;
-    uint64_t samples = source_known_samples(source), assumed = plan_reads(&feed->plan);
+    const struct source *source = spec_of(trainer)->source;
+    struct order *order = &trainer->plan.order;
+    uint64_t samples = source_known_samples(source), assumed = plan_reads(&trainer->plan);
     if (!samples)
         return source->tally->records_at_least / order->batch_size / order->world_size >=
-               feed->plan.step + 2;
+               trainer->plan.step + 2;
     order->samples = samples;
-    if (plan_reads(&feed->plan) != assumed)
-        drop_plans(feed);
+    if (plan_reads(&trainer->plan) != assumed)
+        drop_plans(trainer);
     return true;
 }
 
-static int plan_ahead(struct feed *feed)
+static int plan_ahead(struct trainer *trainer)
 {
-    if (feed->plan.step < feed->next_take) {
-        uint64_t effort = divide_up(SEEK_ROWS_AT_ONCE, feed->plan.order.batch_size);
-        TRY(plan_seek(&feed->plan, feed->next_take, effort));
-        stream_wake(feed->stream);
+    if (trainer->plan.step < trainer->next_take) {
+        uint64_t effort = divide_up(SEEK_ROWS_AT_ONCE, trainer->plan.order.batch_size);
+        TRY(plan_seek(&trainer->plan, trainer->next_take, effort));
+        flow_wake(trainer->flow);
         return 0;
     }
-    if (feed->has_sought && feed->plan.order.sequential && feed->plan.schedule)
-        TRY(fetch_owed_reads(feed));
-    feed->has_sought = false;
+    if (trainer->has_sought && !trainer->flow->intake->ops->random_access && trainer->plan.schedule)
+        TRY(fetch_owed_reads(trainer));
+    trainer->has_sought = false;
     /* The lowest free slot is used, so slots that a trainer never needs are never touched. */
-    for (struct batch *batch; feed->plan.step < feed->next_take + STEPS_AHEAD && can_plan(feed) &&
-                              (batch = find_batch(feed, BATCH_FREE, NULL));)
-        TRY(plan_step(feed, batch));
-    read_ahead(feed);
+    for (struct batch *batch; trainer->plan.step < trainer->next_take + STEPS_AHEAD &&
+                              can_plan(trainer) &&
+                              (batch = ring_find(&trainer->ring, BATCH_FREE, NULL));)
+        TRY(plan_step(trainer, batch));
+    read_ahead(trainer);
     return 0;
 }
 
 /* Either more than half of all samples are known to be bad, or this trainer has met so many that
  * chance can't explain it. */
-static void check_bad_share(const struct feed *feed, struct batch *batch)
+static void check_bad_share(const struct trainer *trainer, struct batch *batch)
 {
-    uint64_t known = feed->stream->bad.distinct, samples = feed->plan.order.samples;
-    uint64_t bad = feed->totals.bad + batch->counts.bad;
-    uint64_t tried = bad + feed->totals.fresh + batch->counts.fresh;
+    uint64_t known = trainer->flow->bad.distinct, samples = trainer->plan.order.samples;
+    uint64_t bad = trainer->totals.bad + batch->counts.bad;
+    uint64_t tried = bad + trainer->totals.fresh + batch->counts.fresh;
     /* An evaluation goes in source order, where bad samples may well come all together. */
-    bool by_sampling = spec_of(feed)->config->mode == MODE_TRAIN &&
+    bool by_sampling = spec_of(trainer)->config->mode == MODE_TRAIN &&
                        2.0 * (double)bad > (double)tried + 6 * sqrt((double)tried);
     if (list_empty(&batch->bad) || (2 * known <= samples && !by_sampling))
         return;
@@ -325,191 +275,177 @@ static void check_bad_share(const struct feed *feed, struct batch *batch)
     batch_fail(batch, &err);
 }
 
-static void add_totals(struct feed *feed, const struct totals *more)
+static void add_totals(struct trainer *trainer, const struct totals *more)
 {
-    totals_add(&feed->totals, more);
-    totals_add(&feed->job->totals, more);
-    totals_add(&feed->stream->totals, more);
+    totals_add(&trainer->totals, more);
+    totals_add(&trainer->ranks->totals, more);
+    totals_add(&trainer->flow->counts.taken, more);
 }
 
-static void deliver(struct feed *feed)
+static void deliver(struct trainer *trainer)
 {
     struct batch *batch;
-    while ((batch = find_batch(feed, BATCH_FILLING, &feed->next_send))) {
+    while ((batch = ring_find(&trainer->ring, BATCH_FILLING, &trainer->next_send))) {
         if (!batch->failure.code) {
             if (batch->unfinished)
                 return;
-            batch_seal(batch, spec_of(feed));
-            check_bad_share(feed, batch);
+            batch_seal(batch, spec_of(trainer));
+            check_bad_share(trainer, batch);
         }
         if (batch->failure.code) {
             /* The trainer first gets every batch that came before. */
-            if (feed->next_take == batch->step) {
+            if (trainer->next_take == batch->step) {
                 struct error err = batch->failure;
-                add_totals(feed, &(struct totals){ .bad = batch->counts.bad });
-                feed_fail(feed, &err);
+                add_totals(trainer, &(struct totals){ .bad = batch->counts.bad });
+                trainer_leave(trainer, &err);
             }
             return;
         }
         batch->state = BATCH_SENT;
-        feed->next_send++;
-        state_refresh_journal(feed);
-        connection_send_batch(feed->connection, batch, (uint32_t)(batch - feed->batches),
-                              feed->seeks);
+        trainer->next_send++;
+        trainer->ops->send_batch(trainer, batch, (uint32_t)(batch - trainer->ring.batches));
     }
 }
 
-void feed_pump(struct feed *feed)
+static void leave_for_lack_of_memory(struct trainer *trainer)
 {
-    if (feed->job && plan_ahead(feed) < 0) {
-        struct error err;
-        error_set(&err, ENOMEM, "the daemon is out of memory");
-        feed_fail(feed, &err);
-    }
-    if (feed->job)
-        deliver(feed);
-    if (!feed->connection && !find_batch(feed, BATCH_ABANDONED, NULL))
-        feed_free(feed);
+    struct error err;
+    error_set(&err, ENOMEM, "the daemon is out of memory");
+    trainer_leave(trainer, &err);
 }
 
-static void note_activity(struct feed *feed, int64_t now)
+/* An evaluation of unknown length plans no step that would run into its intake's failure. */
+static void check_intake(struct trainer *trainer)
 {
-    feed->active_at = now;
-    feed->dormant = false;
-    stream_wake(feed->stream);
+    const struct intake_ops *intake = trainer->flow->intake->ops;
+    const struct error *failure = intake->failure ? intake->failure(&trainer->claims) : NULL;
+    if (failure && !trainer->plan.order.shuffled && !source_known_samples(spec_of(trainer)->source))
+        trainer_leave(trainer, failure);
 }
 
-bool feed_take(struct feed *feed, const struct trainer_message *message)
+void trainer_pump(struct trainer *trainer)
 {
-    if (message->slot >= feed->slot_count)
+    if (trainer->ranks)
+        check_intake(trainer);
+    if (trainer->ranks && plan_ahead(trainer) < 0)
+        leave_for_lack_of_memory(trainer);
+    if (trainer->ranks)
+        deliver(trainer);
+    if (!trainer->session && !ring_find(&trainer->ring, BATCH_ABANDONED, NULL))
+        trainer_free(trainer);
+}
+
+static void note_activity(struct trainer *trainer)
+{
+    trainer->active_at = flow_now(trainer->flow);
+    trainer->claims.dormant = false;
+    flow_wake(trainer->flow);
+}
+
+bool trainer_take(struct trainer *trainer, const struct trainer_message *message)
+{
+    if (message->slot >= trainer->ring.slot_count)
         return false;
-    struct batch *batch = &feed->batches[message->slot];
-    if (batch->state != BATCH_SENT || batch->step != feed->next_take)
+    struct batch *batch = &trainer->ring.batches[message->slot];
+    if (batch->state != BATCH_SENT || batch->step != trainer->next_take)
         return false;
     batch->state = BATCH_HELD;
-    feed->next_take++;
-    if (!feed->job)
+    trainer->next_take++;
+    if (!trainer->ranks)
         return true;
 
     /* The wait for a first batch says nothing about the pace. */
     if (message->busy_ns) {
         batch->counts.busy_ns = message->busy_ns;
         batch->counts.waited_ns = message->waited_ns;
-        step_times_add(&feed->times, (double)message->busy_ns / SECOND,
+        step_times_add(&trainer->times, (double)message->busy_ns / SECOND,
                        (double)message->waited_ns / SECOND);
     }
-    int64_t now = now_ns();
-    add_totals(feed, &batch->counts);
-    feed->waiting_since = 0;
-    note_activity(feed, now);
-    job_observe(feed->job, now);
+    add_totals(trainer, &batch->counts);
+    trainer->waiting_since = 0;
+    note_activity(trainer);
     return true;
 }
 
-bool feed_release(struct feed *feed, uint32_t slot)
+bool trainer_release(struct trainer *trainer, uint32_t slot)
 {
-    if (slot >= feed->slot_count || feed->batches[slot].state != BATCH_HELD)
+    if (slot >= trainer->ring.slot_count || trainer->ring.batches[slot].state != BATCH_HELD)
         return false;
-    batch_release(&feed->batches[slot]);
-    stream_wake(feed->stream);
+    batch_release(&trainer->ring.batches[slot]);
+    flow_wake(trainer->flow);
     return true;
 }
 
-void feed_note_waiting(struct feed *feed)
+void trainer_note_waiting(struct trainer *trainer)
 {
     /* A batch that has been sent crossed this message on the way. */
-    if (feed->next_send == feed->next_take)
-        feed->waiting_since = now_ns();
-    if (feed->job)
-        silence_watch(feed->stream);
-    note_activity(feed, now_ns());
+    if (trainer->next_send == trainer->next_take)
+        trainer->waiting_since = flow_now(trainer->flow);
+    note_activity(trainer);
 }
 
-static void release_batches(struct feed *feed, enum batch_state state)
+bool trainer_seek(struct trainer *trainer, uint64_t step)
 {
-    for (struct batch *batch; (batch = find_batch(feed, state, NULL));)
-        batch_release(batch);
-}
-
-static void drop_plans(struct feed *feed)
-{
-    release_batches(feed, BATCH_FILLING);
-    struct map claims = feed->claims;
-    feed->claims = (struct map){ 0 };
-    for (size_t i = 0; i < claims.capacity; i++)
-        if (claims.slots[i].value)
-            claim_drop(claims.slots[i].value);
-    map_free(&claims);
-    feed->claimed_until = feed->fetched_until = 0;
-    feed->has_sought = true;
-    stream_wake(feed->stream);
-}
-
-bool feed_seek(struct feed *feed, uint64_t step)
-{
-    if (step > MAX_STEP || step < feed->plan.order.origin.step)
+    if (step > MAX_STEP || step < trainer->plan.order.origin.step)
         return false;
-    feed->seeks++;
-    release_batches(feed, BATCH_SENT);
-    if (!feed->job)
+    trainer->seeks++;
+    ring_release(&trainer->ring, BATCH_SENT);
+    if (!trainer->ranks)
         return true;
-    drop_plans(feed);
-    feed->next_take = feed->next_send = step;
-    note_activity(feed, now_ns());
-    if (plan_seek(&feed->plan, step, 0) < 0) {
-        struct error err;
-        error_set(&err, ENOMEM, "the daemon is out of memory");
-        feed_fail(feed, &err);
-    }
+    drop_plans(trainer);
+    trainer->next_take = trainer->next_send = step;
+    note_activity(trainer);
+    if (plan_seek(&trainer->plan, step, 0) < 0)
+        leave_for_lack_of_memory(trainer);
     return true;
 }
 
-void feed_leave(struct feed *feed)
+void trainer_leave(struct trainer *trainer, const struct error *why)
 {
-    struct job *job = feed->job;
-    if (!job)
+    struct flow *flow = trainer->flow;
+    if (!trainer->ranks)
         return;
-    log_info("stream %s: job %s: rank %u left at step %" PRIu64, feed->stream->name, job->name,
-             feed->plan.order.rank, feed->next_take);
-    drop_plans(feed);
-    list_remove(&feed->job_link);
-    feed->job = NULL;
-    feed->spool = NULL;
-    job_free_if_empty(job);
-    budget_request_rebalance(feed->stream->daemon);
+    drop_plans(trainer);
+    if (flow->intake->ops->leave)
+        flow->intake->ops->leave(&trainer->claims);
+    list_remove(&trainer->ranks_link);
+    trainer->ranks = NULL;
+    flow->attached--;
+    host_request_rebalance(flow->host);
+    trainer->ops->left(trainer, why);
 }
 
-void feed_fail(struct feed *feed, const struct error *err)
+void trainer_close(struct trainer *trainer)
 {
-    if (!feed->job)
-        return;
-    if (err->code != ESHUTDOWN && err->code != ERESTART)
-        log_error("stream %s: job %s: %s", feed->stream->name, feed->job->name, err->message);
-    feed_leave(feed);
-    connection_send_error(feed->connection, err);
+    ASSERT(trainer->session);
+    trainer_leave(trainer, NULL);
+    ring_release(&trainer->ring, BATCH_SENT);
+    ring_release(&trainer->ring, BATCH_HELD);
+    trainer->session = NULL;
+    flow_wake(trainer->flow);
 }
 
-void feed_close(struct feed *feed)
+bool trainer_is_active(const struct trainer *trainer, int64_t now)
 {
-    feed_leave(feed);
-    release_batches(feed, BATCH_SENT);
-    release_batches(feed, BATCH_HELD);
-    feed->connection = NULL;
-    stream_wake(feed->stream);
+    return trainer_is_waiting(trainer) || now - trainer->active_at < ACTIVE_NS;
 }
 
-uint64_t feed_open_step(const struct feed *feed)
+struct pace trainer_pace(const struct trainer *trainer, int64_t now)
 {
-    return MAX(feed->plan.step, feed->next_take);
+    return step_times_pace(&trainer->times, trainer_is_waiting(trainer)
+                                                ? (double)(now - trainer->waiting_since) / SECOND
+                                                : 0);
 }
 
-bool feed_is_active(const struct feed *feed, int64_t now)
+uint64_t ranks_open_step(const struct ranks *ranks)
 {
-    return feed_is_waiting(feed) || now - feed->active_at < ACTIVE_NS;
+    uint64_t step = 0;
+    LIST_EACH (const struct trainer, trainer, &ranks->trainers, ranks_link)
+        step = MAX(step, MAX(trainer->plan.step, trainer->next_take));
+    return step;
 }
 
-struct pace feed_pace(const struct feed *feed, int64_t now)
+const struct echo_state *ranks_echo(const struct ranks *ranks)
 {
-    return step_times_pace(
-        &feed->times, feed_is_waiting(feed) ? (double)(now - feed->waiting_since) / SECOND : 0);
+    return retune_log_state(&ranks->log, ranks_open_step(ranks));
 }

@@ -1,8 +1,12 @@
-/* A feed carries out one trainer's plan. It fixes only the next few steps, so retunes act soon,
- * and claims the reads beyond them, so the source stays ahead. */
+/* A trainer carries out one rank's plan. It fixes only the next few steps, so retunes act soon, and
+ * claims the reads beyond them, so the source stays ahead.
+ *
+ * It is attached (it has `ranks`), then has left (batches in its hands stay as they are), and then
+ * is closed (it has no `session`). Its session may use it until then. The flow owns it, and frees
+ * it once it is closed and no worker writes to its ring. */
 #pragma once
-#include "base/map.h"
-#include "daemon/flow/batch.h"
+#include "daemon/flow/ring.h"
+#include "daemon/flow/shared_read.h"
 #include "echo/plan/plan.h"
 #include "echo/tune/meter.h"
 
@@ -11,68 +15,83 @@ enum {
     SEEK_ROWS_AT_ONCE = 1 << 18, /* about a millisecond of replay */
 };
 
-struct connection;
-struct job;
+/* The part of a job that its trainers share. The job owns it, and outlives them. */
+struct ranks {
+    struct list trainers;
+    struct retune_log log;
+    struct totals totals;
+};
 
-struct feed {
-    struct list stream_link, job_link;
-    struct stream *stream;
-    struct job *job;               /* null once the trainer has left or failed */
-    struct connection *connection; /* null once it has closed */
+struct trainer;
+
+/* What a trainer tells its session. */
+struct trainer_ops {
+    void (*send_batch)(struct trainer *trainer, const struct batch *batch, uint32_t slot);
+    /* It is no longer among its job's ranks. `why` is null if it left by itself. */
+    void (*left)(struct trainer *trainer, const struct error *why);
+};
+
+struct trainer {
+    struct list flow_link, ranks_link;
+    struct flow *flow;
+    struct ranks *ranks;
+    const struct trainer_ops *ops;
+    void *session;
     pid_t pid;
     bool direct;
-    int journal_fd; /* the trainer's copy of its job's journal */
-    size_t journaled_shards;
-    int64_t journal_rests_until;
-    struct spool *spool; /* that it used last */
-    bool has_sought;     /* and hasn't planned a step since */
 
     struct plan plan;
     struct use *uses;              /* a step's worth of scratch */
     uint64_t next_take, next_send; /* steps; the plan lags behind them while it seeks */
     uint32_t seeks;
+    bool has_sought; /* and hasn't planned a step since */
 
-    struct map claims;
+    struct claims claims;
     uint64_t claimed_until, fetched_until; /* read numbers */
-    uint64_t expected_uses;                /* for claims that aren't planned yet */
-    uint8_t expected_point;
-    bool dormant; /* idle while memory is short, so nothing is kept for it */
-
-    uint8_t *ring;
-    unsigned slot_count;
-    struct batch batches[WIRE_MAX_SLOTS];
+    struct ring ring;
 
     struct totals totals;
     struct step_times times;
     int64_t active_at, waiting_since;
 };
 
-/* Joins the job and greets the trainer. */
-int feed_new(struct job *job, struct connection *connection, const struct order *order,
-             uint64_t step, bool direct, struct feed **out, struct error *err);
-/* Plans and delivers what it can. Frees a closed feed once no worker writes to its ring. */
-void feed_pump(struct feed *feed);
+struct trainer_start {
+    struct flow *flow;
+    struct ranks *ranks;
+    const struct trainer_ops *ops;
+    void *session;
+    struct order order;
+    uint64_t step;
+    pid_t pid;
+    bool direct;
+};
+
+/* Returns its ring's descriptor. */
+int trainer_new(const struct trainer_start *start, struct trainer **out, struct error *err);
+/* Plans and delivers what it can. May free a closed trainer. */
+void trainer_pump(struct trainer *trainer);
 
 /* These return false if the trainer has broken the protocol. */
-bool feed_take(struct feed *feed, const struct trainer_message *message);
-bool feed_release(struct feed *feed, uint32_t slot);
-bool feed_seek(struct feed *feed, uint64_t step);
-void feed_note_waiting(struct feed *feed);
+bool trainer_take(struct trainer *trainer, const struct trainer_message *message);
+bool trainer_release(struct trainer *trainer, uint32_t slot);
+bool trainer_seek(struct trainer *trainer, uint64_t step);
+void trainer_note_waiting(struct trainer *trainer);
 
-/* Leaves the job. Batches in the trainer's hands stay as they are. */
-void feed_leave(struct feed *feed);
-/* The same, and tells the trainer why. */
-void feed_fail(struct feed *feed, const struct error *err);
-void feed_close(struct feed *feed);
+/* Does nothing if it has left already. */
+void trainer_leave(struct trainer *trainer, const struct error *why);
+void trainer_close(struct trainer *trainer);
 
 /* 0 while an evaluation's length isn't known. */
-uint64_t feed_epoch_steps(const struct feed *feed);
-uint64_t feed_samples(const struct feed *feed);
-/* The first step that isn't fixed yet. */
-uint64_t feed_open_step(const struct feed *feed);
-bool feed_is_waiting(const struct feed *feed);
-/* Whether the trainer has asked for a batch lately. */
-bool feed_is_active(const struct feed *feed, int64_t now);
-struct pace feed_pace(const struct feed *feed, int64_t now);
+uint64_t trainer_epoch_steps(const struct trainer *trainer);
+uint64_t trainer_samples(const struct trainer *trainer);
+bool trainer_is_waiting(const struct trainer *trainer);
+/* Whether it has asked for a batch lately. */
+bool trainer_is_active(const struct trainer *trainer, int64_t now);
+struct pace trainer_pace(const struct trainer *trainer, int64_t now);
 /* How many reads it likes to have fetched or under way. */
-uint64_t feed_read_window(const struct feed *feed);
+uint64_t trainer_read_window(const struct trainer *trainer);
+
+/* The first step that none of them has fixed yet. A retune may act from there on. */
+uint64_t ranks_open_step(const struct ranks *ranks);
+/* The settings of the steps that are being planned now. */
+const struct echo_state *ranks_echo(const struct ranks *ranks);

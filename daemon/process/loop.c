@@ -11,8 +11,8 @@ struct loop {
     pthread_mutex_t gate, lock;
     int epoll_fd;
     struct watch clock;
-    int64_t clock_due;  /* 0 while it isn't set */
-    struct list timers; /* soonest first */
+    int64_t clock_due; /* 0 while it isn't set */
+    struct timers timers;
     bool stopped;
 };
 
@@ -31,7 +31,7 @@ int loop_new(struct loop **out, struct error *err)
         return fail_memory(err);
     pthread_mutex_init(&loop->gate, NULL);
     pthread_mutex_init(&loop->lock, NULL);
-    list_init(&loop->timers);
+    timers_init(&loop->timers, now_ns);
     loop->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
     loop->clock.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
     loop->clock.ready = clock_ready;
@@ -64,8 +64,7 @@ void loop_lock(struct loop *loop)
 
 void loop_unlock(struct loop *loop)
 {
-    const struct timer *first = LIST_FIRST(&loop->timers, struct timer, link);
-    int64_t due = first ? MAX(first->due, 1) : 0;
+    int64_t due = timers_next(&loop->timers);
     if (due && (!loop->clock_due || due < loop->clock_due)) {
         struct itimerspec when = { .it_value = { due / SECOND, due % SECOND } };
         timerfd_settime(loop->clock.fd, TFD_TIMER_ABSTIME, &when, NULL);
@@ -74,22 +73,9 @@ void loop_unlock(struct loop *loop)
     pthread_mutex_unlock(&loop->lock);
 }
 
-/* Timers that come due meanwhile wait for the next round, so long work can yield by asking again.
- */
-static void fire_timers(struct loop *loop)
+struct timers *loop_timers(struct loop *loop)
 {
-    int64_t now = now_ns();
-    struct list due;
-    list_init(&due);
-    for (struct timer *timer;
-         (timer = LIST_FIRST(&loop->timers, struct timer, link)) && timer->due <= now;) {
-        list_remove(&timer->link);
-        list_append(&due, &timer->link);
-    }
-    for (struct timer *timer; (timer = LIST_FIRST(&due, struct timer, link));) {
-        list_remove(&timer->link);
-        timer->fire(timer);
-    }
+    return &loop->timers;
 }
 
 void loop_run(struct loop *loop)
@@ -104,7 +90,7 @@ void loop_run(struct loop *loop)
             struct watch *watch = events[i].data.ptr;
             watch->ready(watch, events[i].events);
         }
-        fire_timers(loop);
+        timers_fire(&loop->timers);
     }
     loop_unlock(loop);
 }
@@ -126,27 +112,4 @@ int loop_watch(struct loop *loop, struct watch *watch, uint32_t epoll_events)
 void loop_unwatch(struct loop *loop, struct watch *watch)
 {
     epoll_ctl(loop->epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
-}
-
-void timer_init(struct timer *timer, void (*fire)(struct timer *timer))
-{
-    list_init(&timer->link);
-    timer->fire = fire;
-}
-
-void timer_request(struct loop *loop, struct timer *timer, int64_t due)
-{
-    if (!list_empty(&timer->link) && timer->due <= due)
-        return;
-    list_remove(&timer->link);
-    timer->due = due;
-    struct list *later = loop->timers.next;
-    while (later != &loop->timers && CONTAINER_OF(later, struct timer, link)->due <= due)
-        later = later->next;
-    list_append(later, &timer->link);
-}
-
-void timer_cancel(struct timer *timer)
-{
-    list_remove(&timer->link);
 }

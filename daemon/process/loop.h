@@ -5,19 +5,13 @@
 #include <stdint.h>
 
 #include "base/error.h"
-#include "base/list.h"
+#include "daemon/process/timers.h"
 
 struct loop;
 
 struct watch {
     int fd;
     void (*ready)(struct watch *watch, uint32_t epoll_events);
-};
-
-struct timer {
-    struct list link;
-    int64_t due;
-    void (*fire)(struct timer *timer);
 };
 
 int loop_new(struct loop **out, struct error *err);
@@ -27,13 +21,9 @@ void loop_run(struct loop *loop);
 void loop_stop(struct loop *loop);
 void loop_lock(struct loop *loop);
 void loop_unlock(struct loop *loop);
+struct timers *loop_timers(struct loop *loop);
 
 /* Starts watching, or changes the events. Returns 0 or a negative errno. */
 int loop_watch(struct loop *loop, struct watch *watch, uint32_t epoll_events);
 /* Only from the watch's own handler, or once the loop has stopped. */
 void loop_unwatch(struct loop *loop, struct watch *watch);
-
-void timer_init(struct timer *timer, void (*fire)(struct timer *timer));
-/* Makes the timer fire no later than `due`. 0 means after the present round of events. */
-void timer_request(struct loop *loop, struct timer *timer, int64_t due);
-void timer_cancel(struct timer *timer);

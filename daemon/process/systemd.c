@@ -48,7 +48,7 @@ void systemd_notify(const char *state)
 static void reassure(struct timer *timer)
 {
     systemd_notify("WATCHDOG=1");
-    timer_request(manager.loop, timer, now_ns() + manager.watchdog_ns / 3);
+    timer_request(loop_timers(manager.loop), timer, now_ns() + manager.watchdog_ns / 3);
 }
 
 void systemd_start_watchdog(struct loop *loop)

@@ -1,206 +1,10 @@
 #include "daemon/session/checkpoint.h"
 
-#include <fcntl.h>
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "base/random.h"
 #include "base/text.h"
 #include "config/json_text.h"
-#include "daemon/flow/stream.h"
-#include "daemon/session/connection.h"
-
-enum { STATE_VERSION = 1 };
-/* Journals with shard counts are renewed at up to a megabyte a second. */
-#define JOURNAL_NS_PER_BYTE 1000
-
-/* Those that decide what a batch holds. The source's path isn't one, so data may move. */
-static const char *const fingerprinted[] = { "mode",        "batch_size", "seed",
-                                             "epoch_steps", "fields",     "augment" };
-
-static char *dump(const json_t *value, size_t flags)
-{
-    return json_dumps(value,
-                      flags | JSON_ENCODE_ANY | JSON_COMPACT | JSON_REAL_PRECISION(REAL_DIGITS));
-}
-
-static json_t *fingerprint(const struct stream *stream)
-{
-    const struct source *source = stream->spec->source;
-    char hash[20];
-    snprintf(hash, sizeof hash, "%016" PRIx64, source->fingerprint);
-    json_t *print = json_pack("{sI ss}", "samples", (json_int_t)source->samples, "data", hash);
-    for (size_t i = 0; i < COUNT_OF(fingerprinted); i++)
-        json_object_set(print, fingerprinted[i],
-                        json_object_get(stream->declared, fingerprinted[i]));
-    json_object_set_new(
-        print, "order",
-        json_string(read_order_names[source->sequential ? ORDER_SHARDS : ORDER_GLOBAL]));
-    if (source->sequential) {
-        json_object_set_new(print, "shuffle_buffer",
-                            json_integer(stream->spec->config->shuffle_buffer));
-        /* An evaluation is the same whether or not its shards could be counted beforehand. */
-        if (stream->spec->config->mode == MODE_EVAL)
-            json_object_del(print, "samples");
-    }
-    if (source->format == FORMAT_TOKENS)
-        json_object_set_new(print, "sequence_length", json_integer(source->windows.length));
-    return print;
-}
-
-int state_begin_journal(struct job *job, const struct echo_settings *initial, struct error *err)
-{
-    const struct origin *origin = &job->order.origin;
-    json_decref(job->journal);
-    /* The retunes come last, so that more can be appended to the text. */
-    job->journal =
-        json_pack("{si so si s[III] so s[]}", "version", STATE_VERSION, "fingerprint",
-                  fingerprint(job->stream), "world_size", job->order.world_size, "origin",
-                  (json_int_t)origin->step, (json_int_t)origin->pass, (json_int_t)origin->position,
-                  "echo", echo_settings_show(initial), "retunes");
-    return job->journal ? 0 : fail_memory(err);
-}
-
-static bool write_all(int fd, const char *text, size_t length)
-{
-    return write(fd, text, length) == (ssize_t)length;
-}
-
-static int open_text(const char *text, size_t length, struct error *err)
-{
-    int fd = memfd_create("echod-state", MFD_CLOEXEC);
-    if (fd >= 0 && fcntl(fd, F_SETFL, O_APPEND) == 0 && write_all(fd, text, length))
-        return fd;
-    error_set(err, errno, "cannot make a file for the trainer's state: %m");
-    close_fd(&fd);
-    return error_result(err);
-}
-
-static bool needs_shard_counts(const struct job *job)
-{
-    const struct source *source = job->stream->spec->source;
-    return source->sequential && !source->samples;
-}
-
-static int64_t shard_count(const struct job *job, size_t file)
-{
-    if (job->shard_counts && job->shard_counts[file] >= 0)
-        return job->shard_counts[file];
-    return job->stream->spec->source->tally->records[file];
-}
-
-/* Pairs of a count, which is -1 for unknown, and how many shards in a row have it. */
-static json_t *describe_shard_counts(const struct job *job)
-{
-    json_t *runs = json_array();
-    for (size_t file = 0, files = job->stream->spec->source->paths.count, run; file < files;
-         file += run) {
-        int64_t count = shard_count(job, file);
-        for (run = 1; file + run < files && shard_count(job, file + run) == count;)
-            run++;
-        if (json_array_append_new(runs, json_pack("[II]", (json_int_t)count, (json_int_t)run)) < 0)
-            break;
-    }
-    return runs;
-}
-
-int state_take_shard_counts(const struct saved_state *state, struct job *job, struct error *err)
-{
-    size_t files = job->stream->spec->source->paths.count, file = 0, index;
-    json_t *pair;
-    if (!state->shards || !needs_shard_counts(job))
-        return 0;
-    if (!job->shard_counts && (job->shard_counts = calloc(files, sizeof *job->shard_counts)))
-        memset(job->shard_counts, -1, files * sizeof *job->shard_counts);
-    if (!job->shard_counts)
-        return fail_memory(err);
-    json_array_foreach (state->shards, index, pair) {
-        json_int_t count, run;
-        if (json_unpack(pair, "[II]", &count, &run) < 0 || count > UINT32_MAX ||
-            (uint64_t)run > files - file)
-            return fail(err, EINVAL, "state: its counts of shards are damaged");
-        for (; run--; file++)
-            job->shard_counts[file] = MAX(job->shard_counts[file], count);
-    }
-    return 0;
-}
-
-int state_open_journal(const struct job *job, struct error *err)
-{
-    json_auto_t *journal = needs_shard_counts(job)
-                               ? json_pack("{so}", "shards", describe_shard_counts(job))
-                               : json_object();
-    AUTO_FREE char *text = json_object_update(journal, job->journal) < 0 ? NULL : dump(journal, 0);
-    return text ? open_text(text + 1, strlen(text) - strlen("{]}"), err) : fail_memory(err);
-}
-
-void state_refresh_journal(struct feed *feed)
-{
-    struct error err;
-    if (!needs_shard_counts(feed->job) || feed->journal_fd < 0)
-        return;
-    size_t counted = feed->stream->spec->source->tally->counted_files;
-    if (counted == feed->journaled_shards || now_ns() < feed->journal_rests_until)
-        return;
-    int fd = state_open_journal(feed->job, &err);
-    if (fd < 0)
-        return;
-    close(feed->journal_fd);
-    feed->journal_fd = fd;
-    feed->journaled_shards = counted;
-    feed->journal_rests_until = now_ns() + lseek(fd, 0, SEEK_END) * JOURNAL_NS_PER_BYTE;
-    connection_send(feed->connection, &(uint32_t){ MESSAGE_JOURNAL }, sizeof(uint32_t), fd);
-}
-
-int state_open_definition(const struct job *job, struct error *err)
-{
-    const struct stream *stream = job->stream;
-    json_auto_t *definition = stream_settings(stream);
-    if (!stream->transient || stream->config_hash)
-        json_object_set_new(definition, "name", json_string(stream->name));
-    if (job->user != stream->owner)
-        stream_settings_hide_secrets(definition);
-    AUTO_FREE char *text = dump(definition, 0);
-    return text ? open_text(text, strlen(text), err) : fail_memory(err);
-}
-
-/* `auto` is true, or the ranks that a decision was made for where the job has others elsewhere. */
-static json_t *describe_retune(const struct job *job, const struct retune *retune)
-{
-    json_t *entry = echo_patch_show(&retune->patch);
-    json_object_set_new(entry, "step", json_integer((json_int_t)retune->step));
-    if (!retune->automatic)
-        return entry;
-    size_t local = list_length(&job->feeds);
-    json_t *ranks = local && local < job->order.world_size ? json_array() : json_true();
-    LIST_EACH (const struct feed, feed, &job->feeds, job_link)
-        json_array_append_new(ranks, json_integer(feed->plan.order.rank));
-    json_object_set_new(entry, "auto", ranks);
-    return entry;
-}
-
-void state_record_retune(struct job *job, const struct retune *retune)
-{
-    json_t *retunes = json_object_get(job->journal, "retunes");
-    json_auto_t *entry = describe_retune(job, retune);
-    AUTO_FREE char *text = dump(entry, 0);
-    AUTO_FREE char *piece =
-        text ? text_format("%s%s", json_array_size(retunes) ? "," : "", text) : NULL;
-    bool recorded = piece && json_array_append(retunes, entry) == 0;
-    if (!recorded) {
-        json_decref(job->journal);
-        job->journal = NULL;
-    }
-    /* A state that lacks a retune would resume wrongly. Without its journal, saving fails. */
-    LIST_EACH (struct feed, feed, &job->feeds, job_link)
-        if ((!recorded || !write_all(feed->journal_fd, piece, strlen(piece))) &&
-            ftruncate(feed->journal_fd, 0) == 0) {
-            close(feed->journal_fd);
-            feed->journal_fd = -1;
-        }
-}
 
 /* Keys that a later version has added to the stream's side don't count. */
 static bool agrees(json_t *saved, json_t *present)
@@ -224,7 +28,7 @@ static bool agrees(json_t *saved, json_t *present)
 
 static int check_fingerprint(json_t *saved, const struct stream *stream, struct error *err)
 {
-    json_auto_t *present = fingerprint(stream);
+    json_auto_t *present = journal_fingerprint(stream);
     char differences[700] = "";
     const char *key;
     json_t *value;
@@ -234,7 +38,7 @@ static int check_fingerprint(json_t *saved, const struct stream *stream, struct 
             !strcmp(key, "fields") && json_object_size(then) != json_object_size(value);
         if (agrees(then, value) && !lacks_a_field)
             continue;
-        AUTO_FREE char *was = dump(then, 0), *is = dump(value, 0);
+        AUTO_FREE char *was = journal_dump(then, 0), *is = journal_dump(value, 0);
         if (!strcmp(key, "data"))
             text_append(differences, sizeof differences, "; the samples' names or sizes differ");
         else
@@ -256,7 +60,7 @@ static bool lists_rank(const json_t *ranks, uint32_t rank)
     return false;
 }
 
-static int parse_retune(json_t *saved, const struct order *order, struct saved_state *state,
+static int parse_retune(json_t *saved, const struct order *order, struct checkpoint *state,
                         struct error *err)
 {
     json_auto_t *entry = json_copy(saved);
@@ -281,7 +85,7 @@ static int parse_retune(json_t *saved, const struct order *order, struct saved_s
     return 0;
 }
 
-static int parse_place(struct saved_state *state, const struct order *order, struct error *err)
+static int parse_place(struct checkpoint *state, const struct order *order, struct error *err)
 {
     json_int_t step, world_size, origin[3];
     if (json_unpack(state->journal, "{sI sI s[III]}", "step", &step, "world_size", &world_size,
@@ -299,8 +103,8 @@ static int parse_place(struct saved_state *state, const struct order *order, str
     return order_steps(&state->order) ? 0 : fail(err, EINVAL, "its world_size is damaged");
 }
 
-int state_parse(const char *text, const struct stream *stream, const struct order *order,
-                struct saved_state *state, struct error *err)
+int checkpoint_parse(const char *text, const struct stream *stream, const struct order *order,
+                     struct checkpoint *state, struct error *err)
 {
     TRY(json_text_parse(text, strlen(text), &state->journal, err));
     json_t *root = state->journal, *retunes = json_object_get(root, "retunes"), *retune;
@@ -326,12 +130,12 @@ int state_parse(const char *text, const struct stream *stream, const struct orde
     /* Ranks may be a step apart when their daemon dies. A new world size makes the step matter. */
     if (order->world_size == state->order.world_size)
         json_object_del(root, "step");
-    AUTO_FREE char *canonical = dump(root, JSON_SORT_KEYS);
+    AUTO_FREE char *canonical = journal_dump(root, JSON_SORT_KEYS);
     state->lineage = canonical ? random_key_text(0, canonical) | 1 : 0;
     return canonical ? 0 : fail_memory(err);
 }
 
-void saved_state_free(struct saved_state *state)
+void checkpoint_free(struct checkpoint *state)
 {
     retune_log_free(&state->log);
     json_decref(state->journal);
@@ -340,16 +144,15 @@ void saved_state_free(struct saved_state *state)
 
 static int add_retune(struct job *job, struct retune retune, uint64_t step, struct error *err)
 {
-    if (!retune_log_reserve(&job->log))
+    if (!retune_log_reserve(&job->ranks.log))
         return fail_memory(err);
     retune.step = MAX(step, job->order.origin.step);
-    retune_log_add(&job->log, &retune);
-    state_record_retune(job, &retune);
+    job_add_retune(job, &retune);
     return 0;
 }
 
 /* The job starts anew, with the settings then in force and the retunes still to come. */
-static int change_world_size(const struct saved_state *state, struct job *job, struct error *err)
+static int change_world_size(const struct checkpoint *state, struct job *job, struct error *err)
 {
     uint64_t epoch_steps = job->stream->spec->config->epoch_steps;
     if (job->order.shuffled)
@@ -357,8 +160,7 @@ static int change_world_size(const struct saved_state *state, struct job *job, s
             order_carry_over(&state->order, &job->order, state->step, state->reads, epoch_steps);
     const struct echo_state *then = retune_log_state(&state->log, state->step);
     struct echo_settings given = echo_state_as_given(then);
-    retune_log_init(&job->log, &given);
-    TRY(state_begin_journal(job, &given, err));
+    TRY(job_begin(job, &given, err));
     if (then->auto_factor || then->auto_point)
         TRY(add_retune(job,
                        (struct retune){ .patch = { ECHO_FACTOR | ECHO_POINT, then->settings },
@@ -374,22 +176,22 @@ static int change_world_size(const struct saved_state *state, struct job *job, s
     return 0;
 }
 
-int state_restore(struct saved_state *state, struct job *job, struct error *err)
+int checkpoint_restore(struct checkpoint *state, struct job *job, struct error *err)
 {
     if (state->order.world_size != job->order.world_size)
         return change_world_size(state, job, err);
     job->order.origin = state->order.origin;
-    job->log = state->log;
+    job->ranks.log = state->log;
     state->log = (struct retune_log){ 0 };
-    struct echo_settings given = echo_state_as_given(&job->log.initial);
-    TRY(state_begin_journal(job, &given, err));
-    if (json_object_set_new(job->journal, "retunes",
+    struct echo_settings given = echo_state_as_given(&job->ranks.log.initial);
+    TRY(journal_begin(&job->journal, &job->order, &given, err));
+    if (json_object_set_new(job->journal.content, "retunes",
                             json_deep_copy(json_object_get(state->journal, "retunes"))) < 0)
         return fail_memory(err);
     return 0;
 }
 
-uint64_t state_step(const struct saved_state *state, const struct job *job)
+uint64_t checkpoint_step(const struct checkpoint *state, const struct job *job)
 {
     if (!state->lineage || state->order.world_size == job->order.world_size)
         return state->step;

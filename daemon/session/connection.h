@@ -1,30 +1,25 @@
 /* Trainers' sockets. Nothing here blocks, and a trainer that breaks the protocol or stops reading
- * loses only its own connection. */
+ * loses only its own connection. The listener owns the connections, and only their own handlers
+ * free them. */
 #pragma once
-#include <sys/types.h>
-
-#include "daemon/control/daemon.h"
-
-struct batch;
-struct connection;
+#include "daemon/process/loop.h"
+#include "daemon/session/stream.h"
 
 struct listener {
-    struct daemon *daemon;
+    struct loop *loop;
+    struct streams *streams;
+    void (*closed_one)(struct listener *listener);
+
     struct watch watch;
     struct timer resume;
+    struct list connections;
+    size_t pending_state_bytes;
 };
 
+void listener_init(struct listener *listener, struct loop *loop, struct streams *streams,
+                   void (*closed_one)(struct listener *listener));
 /* The socket stays the caller's. */
-int listener_start(struct listener *listener, struct daemon *daemon, int fd, struct error *err);
+int listener_start(struct listener *listener, int fd, struct error *err);
 /* Takes in what trainers have already sent, so that an API call sees all that came before it. */
-void connections_catch_up(struct daemon *daemon);
-void connections_close_all(struct daemon *daemon);
-
-pid_t connection_pid(const struct connection *connection);
-uid_t connection_user(const struct connection *connection);
-/* `fd` stays the caller's; -1 sends none. */
-void connection_send(struct connection *connection, const void *message, size_t bytes, int fd);
-void connection_send_error(struct connection *connection, const struct error *err);
-/* Sends the batch, after its bad samples and any store segments that it needs. */
-void connection_send_batch(struct connection *connection, const struct batch *batch, uint32_t slot,
-                           uint32_t seeks);
+void listener_catch_up(struct listener *listener);
+void listener_close_all(struct listener *listener);

@@ -1,12 +1,12 @@
 #include "daemon/session/replay.h"
 
-int replay_new(struct saved_state *state, struct replay **out, struct error *err)
+int replay_new(struct checkpoint *state, struct replay **out, struct error *err)
 {
     struct replay *replay = *out = calloc(1, sizeof *replay);
     if (!replay)
         return fail_memory(err);
     replay->state = *state;
-    *state = (struct saved_state){ 0 };
+    *state = (struct checkpoint){ 0 };
     return plan_init(&replay->plan, &replay->state.order, &replay->state.log) < 0 ? fail_memory(err)
                                                                                   : 0;
 }
@@ -16,7 +16,7 @@ void replay_free(struct replay *replay)
     if (!replay)
         return;
     plan_destroy(&replay->plan);
-    saved_state_free(&replay->state);
+    checkpoint_free(&replay->state);
     free(replay);
 }
 

@@ -4,12 +4,12 @@
 #include "daemon/session/checkpoint.h"
 
 struct replay {
-    struct saved_state state;
+    struct checkpoint state;
     struct plan plan;
 };
 
 /* Empties the state. Call replay_free afterwards, whatever the result. */
-int replay_new(struct saved_state *state, struct replay **out, struct error *err);
+int replay_new(struct checkpoint *state, struct replay **out, struct error *err);
 void replay_free(struct replay *replay);
 int replay_advance(struct replay *replay, struct error *err);
 

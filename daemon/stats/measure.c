@@ -2,40 +2,32 @@
 
 #include <math.h>
 
-#include "daemon/flow/stream.h"
-#include "daemon/session/job.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "echo/tune/advice.h"
 
+#define WARNING_INTERVAL_NS (600 * SECOND)
 #define UPDATE_INTERVAL_NS (100 * MILLISECOND)
 /* Guesses, for stages that haven't run yet. */
 #define COPY_BYTES_A_SECOND 1e10
 #define UNION_RATIO 1.25
-/* Buffers hide how slow a sequential source is until they run dry, so that is remembered. */
+/* Buffers hide how slow a source is until they run dry, so that is remembered. */
 #define SLOW_READ_FADES_NS (30 * SECOND)
 
-void stream_meter_add_work(struct stream *stream, const struct work *work)
+void stream_meter_start(struct stream_meter *meter, struct host_meter *host, struct flow *flow)
 {
-    struct work *total = &stream->meter.work;
-    for (unsigned kind = 0; kind < WORK_KINDS; kind++) {
-        total->ns[kind] += work->ns[kind];
-        total->count[kind] += work->count[kind];
-        stream->daemon->work_ns += work->ns[kind];
-    }
-    total->single_decode_ns += work->single_decode_ns;
-    total->union_ratios += work->union_ratios;
-    total->union_decodes += work->union_decodes;
+    meter->host = host;
+    meter->flow = flow;
+    list_init(&meter->jobs);
+    list_append(&host->streams, &meter->link);
 }
 
-void stream_meter_add_echo(struct stream_meter *meter, bool reread, bool redecoded)
+void job_meter_start(struct job_meter *meter, struct stream_meter *stream,
+                     const struct ranks *ranks)
 {
-    meter->echoes++;
-    meter->rereads += reread;
-    meter->redecodes += redecoded;
-}
-
-void stream_meter_forget_misses(struct stream_meter *meter)
-{
-    average_forget(&meter->reread);
-    average_forget(&meter->redecode);
+    meter->stream = stream;
+    meter->ranks = ranks;
+    list_append(&stream->jobs, &meter->link);
 }
 
 static void update_mean(struct average *average, int64_t now, double sum, uint64_t count)
@@ -43,17 +35,22 @@ static void update_mean(struct average *average, int64_t now, double sum, uint64
     average_update(average, now, sum, (double)count, STEADY_SAMPLES);
 }
 
-void measure_update(struct stream *stream, int64_t now)
+void measure_update(struct stream_meter *meter, int64_t now)
 {
-    struct stream_meter *meter = &stream->meter;
-    const struct fetcher *fetcher = &stream->fetcher;
-    const struct work *work = &meter->work;
+    const struct intake *intake = meter->flow->intake;
+    struct flow_counts *counts = &meter->flow->counts;
+    const struct work *work = &counts->work;
+    if (counts->misses_outdated) {
+        average_forget(&meter->reread);
+        average_forget(&meter->redecode);
+        counts->misses_outdated = false;
+    }
     if (now - meter->updated_at < UPDATE_INTERVAL_NS)
         return;
     meter->slowest_read *= exp((double)(meter->updated_at - now) / SLOW_READ_FADES_NS);
     meter->updated_at = now;
-    update_mean(&meter->read, now, (double)fetcher_busy_ns(fetcher, now) / SECOND, fetcher->reads);
-    if (stream->spec->source->sequential && fetcher->reads >= STEADY_SAMPLES)
+    update_mean(&meter->read, now, (double)intake_busy_ns(intake, now) / SECOND, intake->reads);
+    if (!intake->ops->random_access && intake->reads >= STEADY_SAMPLES)
         meter->slowest_read = MAX(meter->slowest_read, average_or(&meter->read, 0));
     for (unsigned kind = 0; kind < WORK_KINDS; kind++)
         update_mean(&meter->stages[kind], now, (double)work->ns[kind] / SECOND, work->count[kind]);
@@ -61,34 +58,34 @@ void measure_update(struct stream *stream, int64_t now)
                 work->count[WORK_DECODE]);
     average_update(&meter->union_ratio, now, work->union_ratios, work->union_decodes,
                    STEADY_SAMPLES);
-    update_mean(&meter->reread, now, (double)meter->rereads, meter->echoes);
-    update_mean(&meter->redecode, now, (double)meter->redecodes, meter->echoes);
-    average_update_rate(&meter->read_rate, now, (double)fetcher->reads);
-    average_update_rate(&meter->byte_rate, now, (double)fetcher->inputs.bytes);
-    average_update_rate(&stream->daemon->work_rate, now, (double)stream->daemon->work_ns / SECOND);
-    LIST_EACH (struct job, job, &stream->jobs, link) {
-        average_update_rate(&job->fresh_rate, now, (double)job->totals.fresh);
-        average_update_rate(&job->delivered_rate, now, (double)job->totals.delivered);
+    update_mean(&meter->reread, now, (double)counts->rereads, counts->echoes);
+    update_mean(&meter->redecode, now, (double)counts->redecodes, counts->echoes);
+    average_update_rate(&meter->read_rate, now, (double)intake->reads);
+    average_update_rate(&meter->byte_rate, now, (double)intake->inputs.bytes);
+    average_update_rate(&meter->host->work_rate, now, (double)meter->flow->host->work_ns / SECOND);
+    LIST_EACH (struct job_meter, job, &meter->jobs, link) {
+        average_update_rate(&job->fresh_rate, now, (double)job->ranks->totals.fresh);
+        average_update_rate(&job->delivered_rate, now, (double)job->ranks->totals.delivered);
     }
 }
 
-double measure_read_seconds(const struct stream *stream)
+double measure_read_seconds(const struct stream_meter *meter)
 {
-    const struct input_meter *inputs = &stream->fetcher.inputs;
-    double seconds = MAX(average_or(&stream->meter.read, 0), stream->meter.slowest_read);
+    const struct intake *intake = meter->flow->intake;
+    const struct input_meter *inputs = &intake->inputs;
+    double seconds = MAX(average_or(&meter->read, 0), meter->slowest_read);
     double mean_bytes = inputs->records ? (double)inputs->bytes / (double)inputs->records
-                                        : (double)spec_mean_bytes(stream->spec);
-    return stream->fetcher.limit ? MAX(seconds, mean_bytes / (double)stream->fetcher.limit)
-                                 : seconds;
+                                        : (double)spec_mean_bytes(meter->flow->spec);
+    return intake->limit ? MAX(seconds, mean_bytes / (double)intake->limit) : seconds;
 }
 
-static unsigned active_jobs(const struct stream *stream, int64_t now)
+static unsigned active_jobs(const struct stream_meter *stream, int64_t now)
 {
     unsigned count = 0;
-    LIST_EACH (const struct job, job, &stream->jobs, link) {
+    LIST_EACH (const struct job_meter, job, &stream->jobs, link) {
         bool active = false;
-        LIST_EACH (const struct feed, feed, &job->feeds, job_link)
-            active |= feed_is_active(feed, now);
+        LIST_EACH (const struct trainer, trainer, &job->ranks->trainers, ranks_link)
+            active |= trainer_is_active(trainer, now);
         count += active;
     }
     return count;
@@ -96,11 +93,11 @@ static unsigned active_jobs(const struct stream *stream, int64_t now)
 
 /* One rank's wait shows as work on the others, so the quickest tells the true step time, and the
  * one that waits most tells the stall. */
-static struct pace job_pace(const struct job *job, int64_t now)
+static struct pace job_pace(const struct job_meter *job, int64_t now)
 {
     struct pace pace = { 0 };
-    LIST_EACH (const struct feed, feed, &job->feeds, job_link) {
-        struct pace own = feed_pace(feed, now);
+    LIST_EACH (const struct trainer, trainer, &job->ranks->trainers, ranks_link) {
+        struct pace own = trainer_pace(trainer, now);
         if (own.known && (!pace.known || own.step < pace.step))
             pace.step = own.step;
         pace.known |= own.known;
@@ -116,35 +113,32 @@ static double crowding(double total, double own, unsigned jobs)
     return jobs > 1 && own > 0 ? CLAMP(total / own, 1, jobs) : 1;
 }
 
-static void account_for_other_jobs(struct supply *supply, const struct job *job, int64_t now)
+static void account_for_other_jobs(struct supply *supply, const struct job_meter *job, int64_t now)
 {
-    const struct stream *stream = job->stream;
-    const struct daemon *daemon = stream->daemon;
+    const struct stream_meter *stream = job->stream;
     unsigned all_jobs = 0;
-    LIST_EACH (const struct stream, other, &daemon->streams, link)
+    LIST_EACH (const struct stream_meter, other, &stream->host->streams, link)
         all_jobs += active_jobs(other, now);
 
     double fresh = average_or(&job->fresh_rate, 0), delivered = average_or(&job->delivered_rate, 0);
     struct echo_choice actual = { fresh > 0 ? MAX(delivered / fresh, 1) : 1,
-                                  job_echo(job)->settings.point };
+                                  ranks_echo(job->ranks)->settings.point };
     struct step_cost cost = supply_cost(supply, actual);
     double own_work =
         (cost.decode + cost.augment) * supply->workers * delivered / supply->samples_per_step;
-    supply->workers /= crowding(average_or(&daemon->work_rate, 0), own_work, all_jobs);
-    supply->read *=
-        crowding(average_or(&stream->meter.read_rate, 0), fresh, active_jobs(stream, now));
+    supply->workers /= crowding(average_or(&stream->host->work_rate, 0), own_work, all_jobs);
+    supply->read *= crowding(average_or(&stream->read_rate, 0), fresh, active_jobs(stream, now));
 }
 
-struct supply measure_supply(const struct job *job, int64_t now)
+struct supply measure_supply(const struct job_meter *job, int64_t now)
 {
-    const struct stream *stream = job->stream;
-    const struct stream_meter *meter = &stream->meter;
-    const struct stream_spec *spec = stream->spec;
+    const struct stream_meter *meter = job->stream;
+    const struct stream_spec *spec = meter->flow->spec;
     struct supply supply = {
         .pace = job_pace(job, now),
-        .samples_per_step = (double)(list_length(&job->feeds) * spec->config->batch_size),
-        .workers = stream->daemon->threads,
-        .read = measure_read_seconds(stream),
+        .samples_per_step = (double)(list_length(&job->ranks->trainers) * spec->config->batch_size),
+        .workers = meter->flow->host->threads,
+        .read = measure_read_seconds(meter),
         .decode = average_or(&meter->single_decode, 0),
         .augment = average_or(&meter->stages[WORK_AUGMENT], 0),
         .copy =
@@ -158,4 +152,17 @@ struct supply measure_supply(const struct job *job, int64_t now)
                                spec->resizes_after_crop ? supply.augment : supply.copy);
     account_for_other_jobs(&supply, job, now);
     return supply;
+}
+
+void measure_warn_of_misses(const struct job_meter *job, const struct supply *supply, int64_t now)
+{
+    struct stream_meter *meter = job->stream;
+    if (!supply->pace.known || !advice_is_about_memory(supply) ||
+        (meter->warned_at && now - meter->warned_at < WARNING_INTERVAL_NS))
+        return;
+    meter->warned_at = now;
+    char advice[ADVICE_BYTES];
+    advice_write(advice, supply, ranks_echo(job->ranks));
+    log_warning("stream %s (store of %s): %s", meter->flow->name,
+                text_size(store_usage(meter->flow->store).limit_bytes).text, advice);
 }

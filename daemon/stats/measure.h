@@ -1,29 +1,45 @@
 /* Gathers what readers, workers and trainers have timed into each job's model of its supply. */
 #pragma once
-#include "daemon/render/render.h"
+#include "daemon/flow/trainer.h"
 #include "echo/tune/supply.h"
 
-struct job;
-struct stream;
+/* The daemon owns it. */
+struct host_meter {
+    struct list streams;
+    struct average work_rate; /* worker seconds a second */
+};
 
+/* The stream owns it. */
 struct stream_meter {
-    struct work work;
-    uint64_t echoes, rereads, redecodes;
+    struct list link, jobs;
+    struct host_meter *host;
+    struct flow *flow;
 
     int64_t updated_at;
     struct average read, stages[WORK_KINDS], single_decode; /* seconds for one sample */
     struct average union_ratio, reread, redecode;
     struct average read_rate, byte_rate;
-    double slowest_read; /* of a sequential source, fading */
+    double slowest_read; /* of a source that is read through buffers, fading */
+    int64_t warned_at;
 };
 
-void stream_meter_add_work(struct stream *stream, const struct work *work);
-void stream_meter_add_echo(struct stream_meter *meter, bool reread, bool redecoded);
-/* For when memory or settings have changed, so that past misses predict nothing. */
-void stream_meter_forget_misses(struct stream_meter *meter);
+/* The job owns it. */
+struct job_meter {
+    struct list link;
+    struct stream_meter *stream;
+    const struct ranks *ranks;
+    struct average fresh_rate, delivered_rate;
+};
+
+/* These take a zeroed meter. To stop one, remove its link. */
+void stream_meter_start(struct stream_meter *meter, struct host_meter *host, struct flow *flow);
+void job_meter_start(struct job_meter *meter, struct stream_meter *stream,
+                     const struct ranks *ranks);
 
 /* Brings the averages of the stream and its jobs up to date. */
-void measure_update(struct stream *stream, int64_t now);
+void measure_update(struct stream_meter *meter, int64_t now);
 /* The source's seconds for one sample, within the read limit. */
-double measure_read_seconds(const struct stream *stream);
-struct supply measure_supply(const struct job *job, int64_t now);
+double measure_read_seconds(const struct stream_meter *meter);
+struct supply measure_supply(const struct job_meter *job, int64_t now);
+/* Logs, now and then, what a store that is too small costs. */
+void measure_warn_of_misses(const struct job_meter *job, const struct supply *supply, int64_t now);

@@ -5,13 +5,12 @@
 
 #include "base/log.h"
 #include "base/random.h"
-#include "daemon/flow/stream.h"
 
 enum { CHECK_INTERVAL = 128 };
 
-void mixing_observe(struct mixing *mixing, const struct stream *stream, const union number *numbers)
+void mixing_observe(struct mixing *mixing, const struct flow *flow, const union number *numbers)
 {
-    const struct stream_config *config = stream->spec->config;
+    const struct stream_config *config = flow->spec->config;
     unsigned field = 0;
     while (field < config->field_count &&
            (config->fields[field].kind != FIELD_INT || *config->fields[field].of))
@@ -39,5 +38,5 @@ void mixing_observe(struct mixing *mixing, const struct stream *stream, const un
         "in the data at large. "
         "It seems stored class by class; shuffle it with `echoctl pack`, or raise shuffle_buffer",
         config->fields[field].name, 100 * near / seen, 100 * far / seen);
-    log_warning("stream %s: %s", stream->name, mixing->warning);
+    log_warning("stream %s: %s", flow->name, mixing->warning);
 }

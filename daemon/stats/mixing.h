@@ -1,9 +1,7 @@
 /* Notices data that is stored class by class, which a shuffle buffer can't mix: a read then has the
  * label of the one before it far more often than that of any earlier one. */
 #pragma once
-#include "io/sample/value.h"
-
-struct stream;
+#include "daemon/flow/flow.h"
 
 enum { MIXING_MEMORY = 256 };
 
@@ -13,5 +11,4 @@ struct mixing {
     char warning[320];                        /* empty until it has been given */
 };
 
-void mixing_observe(struct mixing *mixing, const struct stream *stream,
-                    const union number *numbers);
+void mixing_observe(struct mixing *mixing, const struct flow *flow, const union number *numbers);

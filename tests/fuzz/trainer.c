@@ -5,8 +5,7 @@
 #include <sys/un.h>
 
 #include "config/stream_settings.h"
-#include "daemon/flow/stream.h"
-#include "daemon/session/connection.h"
+#include "daemon/control/daemon.h"
 #include "tests/fuzz/targets.h"
 
 static const struct sockaddr_un address = { AF_UNIX, "fuzz.sock" };
@@ -20,7 +19,6 @@ static void *run_loop(void *loop)
 static void start_daemon(void)
 {
     static const char settings[] = "{\"source\": \"labels.tar\", \"batch_size\": 4, \"echo\": 2.5}";
-    static struct listener listener;
     struct error err;
     struct daemon *daemon;
     struct source *source;
@@ -32,11 +30,11 @@ static void start_daemon(void)
     REQUIRE(daemon_new(1, 256 * MIB, &daemon, &err) == 0 &&
             source_list(config, NULL, &source, &err) == 0 &&
             spec_new(config, source, &(struct index_options){ 0 }, &spec, &err) == 0 &&
-            stream_new(daemon, "s", declared, spec, &stream, &err) == 0);
+            stream_new(&daemon->streams, "s", declared, spec, &stream, &err) == 0);
     int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0);
     unlink(address.sun_path);
     REQUIRE(bind(fd, (const void *)&address, sizeof address) == 0 && listen(fd, 8) == 0 &&
-            listener_start(&listener, daemon, fd, &err) == 0 &&
+            listener_start(&daemon->listener, fd, &err) == 0 &&
             pthread_create(&thread, NULL, run_loop, daemon->loop) == 0);
 }
 

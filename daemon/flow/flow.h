@@ -1,0 +1,86 @@
+/* A flow is the part of a stream that moves samples: from its intake, through shared reads and the
+ * workers, into its trainers' rings. Its stream owns it, between pump_start and pump_stop. It is
+ * running, then ended, and last drained, when nothing refers to it any more. */
+#pragma once
+#include "base/map.h"
+#include "daemon/flow/bad_samples.h"
+#include "daemon/flow/host.h"
+#include "daemon/flow/totals.h"
+#include "daemon/render/render.h"
+
+struct flow;
+struct intake;
+
+/* What a flow tells its owner. */
+struct flow_ops {
+    /* The numbers of a sample that only a shuffle buffer has mixed, in the order of reading. */
+    void (*saw_buffered_sample)(struct flow *flow, const union number *numbers);
+    /* The owner now calls pump_stop. */
+    void (*drained)(struct flow *flow);
+};
+
+/* Running totals, of which daemon/stats makes averages. */
+struct flow_counts {
+    struct totals taken;
+    struct work work;
+    uint64_t echoes, rereads, redecodes;
+    bool misses_outdated; /* memory or settings have changed, so past misses predict nothing */
+};
+
+/* Only budget.c writes it. */
+struct memory_share {
+    size_t demand, quota, landmark_bytes_seen;
+    uint64_t refusals_seen;
+    int64_t short_at;
+};
+
+struct flow {
+    struct list link;
+    struct host *host;
+    const struct flow_ops *ops;
+    const char *name;
+    const struct stream_spec *spec;
+    struct store *store;
+    struct intake *intake;
+    bool ended;
+    unsigned holds; /* by threads that use the spec without the loop's lock */
+
+    struct list trainers; /* also those that have left, but whose rings are still in use */
+    size_t attached;      /* those that haven't left */
+    struct list reads;
+    struct map reads_by_key;
+
+    struct timer pump;
+    struct lane lane;
+    struct list tasks; /* to go to the workers with the next pump */
+    size_t task_count;
+    size_t rendering; /* reads among those tasks or at the workers */
+
+    struct memory_share share;
+    struct flow_counts counts;
+    struct bad_samples bad;
+};
+
+static inline int64_t flow_now(const struct flow *flow)
+{
+    return host_now(flow->host);
+}
+
+static inline void flow_wake_at(struct flow *flow, int64_t due)
+{
+    timer_request(flow->host->timers, &flow->pump, due);
+}
+
+/* Asks for a pump after the present round of events. */
+static inline void flow_wake(struct flow *flow)
+{
+    flow_wake_at(flow, 0);
+}
+
+/* Its store may have refused something. Memory is soon divided anew. */
+static inline void flow_note_shortage(struct flow *flow)
+{
+    if (!timer_is_pending(&flow->host->rebalance))
+        timer_request(flow->host->timers, &flow->host->rebalance,
+                      flow_now(flow) + 200 * MILLISECOND);
+}

@@ -1,0 +1,33 @@
+/* What all streams on this machine share: a clock, the workers, and memory. The daemon owns it, and
+ * only the holder of the loop's lock may touch it or anything else in this folder. */
+#pragma once
+#include "daemon/process/timers.h"
+#include "daemon/process/workers.h"
+#include "io/storage/reader.h"
+
+/* Other threads hand back their work through one mailbox for each kind. */
+enum mail_kind { MAIL_RENDERED, MAIL_READ, MAIL_SEQUENCED, MAIL_KINDS };
+
+struct host {
+    struct timers *timers;
+    struct workers *workers;
+    unsigned threads;
+    enum read_backend read_backend;
+    struct mailbox mailboxes[MAIL_KINDS];
+    struct list flows; /* ended ones stay until their last trainer and task are gone */
+
+    size_t memory_bytes, ring_bytes;
+    struct timer rebalance;
+    int64_t work_ns; /* that the workers have spent */
+};
+
+static inline int64_t host_now(const struct host *host)
+{
+    return host->timers->now();
+}
+
+/* Has memory divided anew, before any stream goes on. */
+static inline void host_request_rebalance(struct host *host)
+{
+    timer_request(host->timers, &host->rebalance, 0);
+}

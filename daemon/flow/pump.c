@@ -1,0 +1,94 @@
+#include "daemon/flow/pump.h"
+
+#include <malloc.h>
+
+#include "base/invariant.h"
+#include "daemon/flow/budget.h"
+#include "daemon/flow/intake_random.h"
+#include "daemon/flow/intake_shards.h"
+#include "daemon/flow/trainer.h"
+
+static const struct intake_ops *choose_intake(const struct stream_spec *spec)
+{
+    return spec->source->sequential ? &intake_shards : &intake_random;
+}
+
+void pump_receive(enum mail_kind kind, struct list *letters)
+{
+    static void (*const receivers[MAIL_KINDS])(struct list *) = {
+        [MAIL_RENDERED] = shared_reads_receive,
+        [MAIL_READ] = intake_random_receive,
+        [MAIL_SEQUENCED] = intake_shards_receive,
+    };
+    receivers[kind](letters);
+}
+
+static void pump_due(struct timer *timer)
+{
+    pump_run(CONTAINER_OF(timer, struct flow, pump));
+}
+
+int pump_start(struct flow *flow, struct error *err)
+{
+    const struct intake_ops *ops = choose_intake(flow->spec);
+    flow->store = store_new();
+    flow->intake = calloc(1, ops->intake_bytes);
+    if (!flow->store || !flow->intake) {
+        store_free(flow->store);
+        free(flow->intake);
+        return fail_memory(err);
+    }
+    list_init(&flow->trainers);
+    list_init(&flow->reads);
+    list_init(&flow->tasks);
+    lane_init(&flow->lane);
+    timer_init(&flow->pump, pump_due);
+    list_append(&flow->host->flows, &flow->link);
+    flow->intake->ops = ops;
+    flow->intake->flow = flow;
+    flow->intake->inputs.limit = flow->intake->limit = flow->spec->config->read_limit;
+    ops->start(flow->intake);
+    return 0;
+}
+
+void pump_end(struct flow *flow, const struct error *why)
+{
+    flow->ended = true;
+    /* No block may be given out again: a direct trainer could outlive its connection. */
+    store_set_limit(flow->store, 0);
+    LIST_EACH (struct trainer, trainer, &flow->trainers, flow_link)
+        trainer_leave(trainer, why);
+    flow_wake(flow);
+}
+
+void pump_stop(struct flow *flow)
+{
+    ASSERT(flow->ended && !flow->holds && list_empty(&flow->trainers));
+    ASSERT(!store_usage(flow->store).used_bytes);
+    list_remove(&flow->link);
+    timer_cancel(&flow->pump);
+    free(flow->intake);
+    store_free(flow->store);
+    bad_samples_free(&flow->bad);
+}
+
+void pump_run(struct flow *flow)
+{
+    struct intake *intake = flow->intake;
+    budget_catch_up(flow->host);
+    LIST_EACH (struct trainer, trainer, &flow->trainers, flow_link)
+        trainer_pump(trainer);
+    intake->ops->pump(intake);
+    workers_submit(flow->host->workers, &flow->lane, &flow->tasks, flow->task_count);
+    flow->task_count = 0;
+
+    if (flow->attached || !list_empty(&flow->reads) || !intake->ops->rest(intake))
+        return;
+    ASSERT(!flow->rendering && !intake->in_flight && !intake->record_bytes);
+    if (flow->reads_by_key.capacity) {
+        map_free(&flow->reads_by_key);
+        malloc_trim(0);
+    }
+    if (flow->ended && list_empty(&flow->trainers) && !flow->holds)
+        flow->ops->drained(flow);
+}

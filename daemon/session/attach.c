@@ -1,0 +1,163 @@
+#include "daemon/session/attach.h"
+
+#include <string.h>
+
+#include "base/log.h"
+#include "config/json_text.h"
+
+static struct job *find_job(struct stream *stream, const char *name, uid_t user, uint64_t lineage)
+{
+    LIST_EACH (struct job, job, &stream->jobs, link)
+        if (!strcmp(job->name, name) && job->user == user && job->lineage == lineage)
+            return job;
+    return NULL;
+}
+
+static int check_rank_is_free(const struct stream *stream, const char *name, uid_t user,
+                              uint32_t rank, pid_t replacing, struct error *err)
+{
+    LIST_EACH (const struct trainer, trainer, &stream->flow.trainers, flow_link) {
+        const struct job *job = job_of(trainer);
+        if (job && !strcmp(job->name, name) && job->user == user &&
+            trainer->plan.order.rank == rank && trainer->pid != replacing)
+            return fail(
+                err, EBUSY,
+                "job \"%s\" already has a rank %u on the stream \"%s\" (pid %d); close that "
+                "loader, or give this one another job",
+                name, rank, stream->name, trainer->pid);
+    }
+    return 0;
+}
+
+static int check_joining(const struct job *job, const struct order *order,
+                         const struct echo_patch *own, struct error *err)
+{
+    if (job->order.world_size != order->world_size)
+        return fail(err, EBUSY, "world_size: job \"%s\" has %u ranks, not %u; give all the same",
+                    job->name, job->order.world_size, order->world_size);
+    struct echo_settings began = echo_state_as_given(&job->ranks.log.initial), asked = began;
+    echo_patch_apply(own, &asked);
+    if (echo_settings_differ(&asked, &began))
+        return fail(err, EBUSY,
+                    "echo: job \"%s\" began with other settings; give all ranks the same",
+                    job->name);
+    return 0;
+}
+
+static int parse_own_echo(const char *text, struct echo_patch *patch, struct error *err)
+{
+    json_auto_t *value = NULL;
+    if (!*text)
+        return 0;
+    if (json_text_parse(text, strlen(text), &value, err) < 0)
+        return fail(err, EINVAL, "echo: %s", err->message);
+    return echo_patch_parse(value, patch, err);
+}
+
+/* What a trainer asks for. */
+struct request {
+    struct stream *stream;
+    const char *name;
+    struct caller caller;
+    struct order order;
+    struct echo_patch own;
+    struct checkpoint saved; /* its lineage is 0 if there is none */
+};
+
+static int read_request(struct streams *streams, const struct attach_message *message,
+                        const char *state, struct request *request, struct error *err)
+{
+    TRY(stream_find(streams, message->stream, &request->stream, err));
+    TRY(stream_check_user(request->stream, &request->caller, err));
+    const struct stream_spec *spec = request->stream->spec;
+    bool undivided = spec->config->mode == MODE_EVAL && (message->flags & ATTACH_WORLD_GUESSED);
+    request->name = undivided && !state ? "" : message->job;
+    /* Training mustn't depend on whether the shards happen to have been read before. */
+    uint64_t samples = spec->config->mode == MODE_EVAL ? source_known_samples(spec->source)
+                                                       : spec->source->samples;
+    request->order =
+        (struct order){ .seed = (uint64_t)spec->config->seed,
+                        .samples = samples ? samples : UNCOUNTED_SAMPLES,
+                        .sequential = !request->stream->flow.intake->ops->random_access,
+                        .batch_size = spec->config->batch_size,
+                        .rank = undivided ? 0 : message->rank,
+                        .world_size = undivided ? 1 : message->world_size,
+                        .shuffled = spec->config->mode == MODE_TRAIN };
+    if (request->order.rank >= request->order.world_size)
+        return fail(err, EINVAL, "rank: %u isn't below world_size, which is %u", message->rank,
+                    message->world_size);
+    TRY(spec_check_world(spec, request->order.world_size, err));
+    if (!state)
+        return parse_own_echo(message->echo, &request->own, err);
+    if (checkpoint_parse(state, request->stream, &request->order, &request->saved, err) < 0)
+        return fail(err, err->code, "state: %s", err->message);
+    return 0;
+}
+
+static int begin(struct job *job, struct request *request, struct error *err)
+{
+    const struct source *source = job->stream->spec->source;
+    size_t shards = source->set.paths.count, world = job->order.world_size;
+    if (!job->stream->flow.intake->ops->random_access && job->order.shuffled && shards > world &&
+        shards % world && shards < 8 * world)
+        log_warning("stream %s: %zu shards don't divide among %zu ranks, so some samples are seen "
+                    "more often than others",
+                    job->stream->name, shards, world);
+    job->user = request->caller.user;
+    job->lineage = request->saved.lineage;
+    if (job->lineage)
+        return checkpoint_restore(&request->saved, job, err);
+    struct echo_settings echo = job->stream->echo;
+    echo_patch_apply(&request->own, &echo);
+    return job_begin(job, &echo, err);
+}
+
+static int join(struct request *request, const struct attach_request *asked, struct attachment *out,
+                struct error *err)
+{
+    TRY(check_rank_is_free(request->stream, request->name, request->caller.user,
+                           request->order.rank,
+                           asked->message->flags & ATTACH_REPLACING ? asked->pid : -1, err));
+    struct job *job =
+        find_job(request->stream, request->name, request->caller.user, request->saved.lineage);
+    bool exists = job != NULL;
+    if (!exists && !(job = job_new(request->stream, request->name, &request->order)))
+        return fail_memory(err);
+    int result =
+        exists ? check_joining(job, &request->order, &request->own, err) : begin(job, request, err);
+    if (result == 0)
+        result = journal_take_shard_counts(&job->journal, request->saved.shards, err);
+    if (result < 0) {
+        job_free_if_empty(job);
+        return result;
+    }
+    request->order.origin = job->order.origin;
+    *out = (struct attachment){ job, request->order, checkpoint_step(&request->saved, job) };
+    return 0;
+}
+
+static int take_reads(struct request *request, struct replay **replay, struct error *err)
+{
+    struct checkpoint *saved = &request->saved;
+    if (!saved->lineage || saved->order.world_size == request->order.world_size ||
+        !request->order.shuffled ||
+        find_job(request->stream, request->name, request->caller.user, saved->lineage))
+        return 0;
+    if (!*replay)
+        return replay_new(saved, replay, err) < 0 ? error_result(err) : ATTACH_NEEDS_REPLAY;
+    saved->reads = plan_reads(&(*replay)->plan);
+    return replay_is_done(*replay) ? 0 : ATTACH_NEEDS_REPLAY;
+}
+
+int attach_find_place(struct streams *streams, const struct attach_request *asked,
+                      struct replay **replay, struct attachment *out, struct error *err)
+{
+    struct request request = { .caller = caller_of_user(asked->user) };
+    int result = read_request(streams, asked->message, asked->state, &request, err);
+    if (result == 0)
+        result = take_reads(&request, replay, err);
+    if (result == 0)
+        result = join(&request, asked, out, err);
+    checkpoint_free(&request.saved);
+    return result;
+}

@@ -1,0 +1,214 @@
+#include "daemon/session/journal.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/invariant.h"
+#include "base/text.h"
+#include "config/echo_settings.h"
+#include "config/json_text.h"
+#include "config/stream_settings.h"
+
+/* Journals with shard counts are renewed at up to a megabyte a second. */
+#define JOURNAL_NS_PER_BYTE 1000
+
+/* Those that decide what a batch holds. The source's path isn't one, so data may move. */
+static const char *const fingerprinted[] = { "mode",        "batch_size", "seed",
+                                             "epoch_steps", "fields",     "augment" };
+
+char *journal_dump(const json_t *value, size_t flags)
+{
+    return json_dumps(value,
+                      flags | JSON_ENCODE_ANY | JSON_COMPACT | JSON_REAL_PRECISION(REAL_DIGITS));
+}
+
+json_t *journal_fingerprint(const struct stream *stream)
+{
+    const struct source *source = stream->spec->source;
+    char hash[20];
+    snprintf(hash, sizeof hash, "%016" PRIx64, source->fingerprint);
+    json_t *print = json_pack("{sI ss}", "samples", (json_int_t)source->samples, "data", hash);
+    for (size_t i = 0; i < COUNT_OF(fingerprinted); i++)
+        json_object_set(print, fingerprinted[i],
+                        json_object_get(stream->declared, fingerprinted[i]));
+    json_object_set_new(
+        print, "order",
+        json_string(read_order_names[source->sequential ? ORDER_SHARDS : ORDER_GLOBAL]));
+    if (source->sequential) {
+        json_object_set_new(print, "shuffle_buffer",
+                            json_integer(stream->spec->config->shuffle_buffer));
+        /* An evaluation is the same whether or not its shards could be counted beforehand. */
+        if (stream->spec->config->mode == MODE_EVAL)
+            json_object_del(print, "samples");
+    }
+    if (source->format == FORMAT_TOKENS)
+        json_object_set_new(print, "sequence_length", json_integer(source->windows.length));
+    return print;
+}
+
+void journal_init(struct journal *journal, const struct stream *stream)
+{
+    *journal = (struct journal){ .stream = stream };
+    list_init(&journal->copies);
+}
+
+void journal_destroy(struct journal *journal)
+{
+    ASSERT(list_empty(&journal->copies));
+    json_decref(journal->content);
+    free(journal->shard_counts);
+}
+
+int journal_begin(struct journal *journal, const struct order *order,
+                  const struct echo_settings *initial, struct error *err)
+{
+    const struct origin *origin = &order->origin;
+    /* The retunes come last, so that more can be appended to the text. */
+    journal->content =
+        json_pack("{si so si s[III] so s[]}", "version", STATE_VERSION, "fingerprint",
+                  journal_fingerprint(journal->stream), "world_size", order->world_size, "origin",
+                  (json_int_t)origin->step, (json_int_t)origin->pass, (json_int_t)origin->position,
+                  "echo", echo_settings_show(initial), "retunes");
+    return journal->content ? 0 : fail_memory(err);
+}
+
+static bool write_all(int fd, const char *text, size_t length)
+{
+    return write(fd, text, length) == (ssize_t)length;
+}
+
+static int open_text(const char *text, size_t length, struct error *err)
+{
+    int fd = memfd_create("echod-state", MFD_CLOEXEC);
+    if (fd >= 0 && fcntl(fd, F_SETFL, O_APPEND) == 0 && write_all(fd, text, length))
+        return fd;
+    error_set(err, errno, "cannot make a file for the trainer's state: %m");
+    close_fd(&fd);
+    return error_result(err);
+}
+
+static bool needs_shard_counts(const struct journal *journal)
+{
+    const struct source *source = journal->stream->spec->source;
+    return source->sequential && !source->samples;
+}
+
+static int64_t shard_count(const struct journal *journal, size_t file)
+{
+    if (journal->shard_counts && journal->shard_counts[file] >= 0)
+        return journal->shard_counts[file];
+    return journal->stream->spec->source->tally->records[file];
+}
+
+/* Pairs of a count, which is -1 for unknown, and how many shards in a row have it. */
+static json_t *describe_shard_counts(const struct journal *journal)
+{
+    json_t *runs = json_array();
+    for (size_t file = 0, files = journal->stream->spec->source->set.paths.count, run; file < files;
+         file += run) {
+        int64_t count = shard_count(journal, file);
+        for (run = 1; file + run < files && shard_count(journal, file + run) == count;)
+            run++;
+        if (json_array_append_new(runs, json_pack("[II]", (json_int_t)count, (json_int_t)run)) < 0)
+            break;
+    }
+    return runs;
+}
+
+int journal_take_shard_counts(struct journal *journal, json_t *shards, struct error *err)
+{
+    size_t files = journal->stream->spec->source->set.paths.count, file = 0, index;
+    json_t *pair;
+    if (!shards || !needs_shard_counts(journal))
+        return 0;
+    if (!journal->shard_counts &&
+        (journal->shard_counts = calloc(files, sizeof *journal->shard_counts)))
+        memset(journal->shard_counts, -1, files * sizeof *journal->shard_counts);
+    if (!journal->shard_counts)
+        return fail_memory(err);
+    json_array_foreach (shards, index, pair) {
+        json_int_t count, run;
+        if (json_unpack(pair, "[II]", &count, &run) < 0 || count > UINT32_MAX ||
+            (uint64_t)run > files - file)
+            return fail(err, EINVAL, "state: its counts of shards are damaged");
+        for (; run--; file++)
+            journal->shard_counts[file] = MAX(journal->shard_counts[file], count);
+    }
+    return 0;
+}
+
+static int open_file(const struct journal *journal, struct error *err)
+{
+    json_auto_t *content = needs_shard_counts(journal)
+                               ? json_pack("{so}", "shards", describe_shard_counts(journal))
+                               : json_object();
+    AUTO_FREE char *text =
+        json_object_update(content, journal->content) < 0 ? NULL : journal_dump(content, 0);
+    return text ? open_text(text + 1, strlen(text) - strlen("{]}"), err) : fail_memory(err);
+}
+
+int journal_copy_open(struct journal_copy *copy, struct journal *journal, struct error *err)
+{
+    *copy = (struct journal_copy){ .fd = open_file(journal, err) };
+    TRY(copy->fd);
+    list_append(&journal->copies, &copy->link);
+    return 0;
+}
+
+void journal_copy_close(struct journal_copy *copy)
+{
+    list_remove(&copy->link);
+    close_fd(&copy->fd);
+}
+
+bool journal_copy_refresh(struct journal_copy *copy, const struct journal *journal)
+{
+    struct error err;
+    if (!needs_shard_counts(journal) || copy->fd < 0)
+        return false;
+    size_t counted = journal->stream->spec->source->tally->counted_files;
+    if (counted == copy->counted_shards || now_ns() < copy->rests_until)
+        return false;
+    int fd = open_file(journal, &err);
+    if (fd < 0)
+        return false;
+    close(copy->fd);
+    copy->fd = fd;
+    copy->counted_shards = counted;
+    copy->rests_until = now_ns() + lseek(fd, 0, SEEK_END) * JOURNAL_NS_PER_BYTE;
+    return true;
+}
+
+int journal_open_definition(const struct stream *stream, uid_t user, struct error *err)
+{
+    json_auto_t *definition = stream_settings(stream);
+    if (!stream->transient || stream->config_hash)
+        json_object_set_new(definition, "name", json_string(stream->name));
+    if (user != stream->owner)
+        stream_settings_hide_secrets(definition);
+    AUTO_FREE char *text = journal_dump(definition, 0);
+    return text ? open_text(text, strlen(text), err) : fail_memory(err);
+}
+
+void journal_append(struct journal *journal, json_t *entry)
+{
+    json_t *retunes = json_object_get(journal->content, "retunes");
+    AUTO_FREE char *text = journal_dump(entry, 0);
+    AUTO_FREE char *piece =
+        text ? text_format("%s%s", json_array_size(retunes) ? "," : "", text) : NULL;
+    bool recorded = json_array_append_new(retunes, entry) == 0 && piece;
+    if (!recorded) {
+        json_decref(journal->content);
+        journal->content = NULL;
+    }
+    /* A state that lacks a retune would resume wrongly. Without its journal, saving fails. */
+    LIST_EACH (struct journal_copy, copy, &journal->copies, link)
+        if ((!recorded || !write_all(copy->fd, piece, strlen(piece))) &&
+            ftruncate(copy->fd, 0) == 0) {
+            close(copy->fd);
+            copy->fd = -1;
+        }
+}

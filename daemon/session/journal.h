@@ -1,0 +1,45 @@
+/* A journal is a job's state but for the step. Each trainer has a copy in a file, to which the
+ * daemon appends the job's retunes, so it can save its state, or attach again, with no daemon
+ * there. docs/resume.md has the format. */
+#pragma once
+#include "daemon/session/stream.h"
+
+enum { STATE_VERSION = 1 };
+
+/* The job owns it. */
+struct journal {
+    const struct stream *stream;
+    json_t *content;       /* null after a retune that couldn't be recorded */
+    int64_t *shard_counts; /* from saved states, with -1 for unknown; or null */
+    struct list copies;
+};
+
+/* A connection owns it. It is open while that trainer is attached. */
+struct journal_copy {
+    struct list link;
+    int fd; /* -1 after a retune that couldn't be written */
+    size_t counted_shards;
+    int64_t rests_until;
+};
+
+/* The data and the settings that decide a stream's batches. */
+json_t *journal_fingerprint(const struct stream *stream);
+/* Compact text that the caller frees, or null. */
+char *journal_dump(const json_t *value, size_t flags);
+
+void journal_init(struct journal *journal, const struct stream *stream);
+void journal_destroy(struct journal *journal);
+int journal_begin(struct journal *journal, const struct order *order,
+                  const struct echo_settings *initial, struct error *err);
+/* Takes over `entry`. */
+void journal_append(struct journal *journal, json_t *entry);
+/* Takes in a saved state's counts, which may be null. */
+int journal_take_shard_counts(struct journal *journal, json_t *shards, struct error *err);
+
+int journal_copy_open(struct journal_copy *copy, struct journal *journal, struct error *err);
+void journal_copy_close(struct journal_copy *copy);
+/* Returns whether it has made a new file, since more shards have been counted. With those counts, a
+ * resume reads only the shards that it needs. */
+bool journal_copy_refresh(struct journal_copy *copy, const struct journal *journal);
+/* Returns a file with the request that makes the stream again, as that user may see it. */
+int journal_open_definition(const struct stream *stream, uid_t user, struct error *err);

@@ -1,0 +1,149 @@
+#include "daemon/session/stream.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "config/echo_settings.h"
+#include "daemon/flow/budget.h"
+#include "daemon/flow/pump.h"
+
+/* Long enough for a script to close one loader and open the next without a new index. */
+#define TRANSIENT_IDLE_NS (10 * SECOND)
+
+void streams_init(struct streams *streams, struct timers *timers, unsigned threads,
+                  size_t memory_bytes)
+{
+    *streams = (struct streams){ .host = { .timers = timers, .threads = threads } };
+    list_init(&streams->host.flows);
+    list_init(&streams->meter.streams);
+    list_init(&streams->all);
+    budget_init(&streams->host, memory_bytes);
+}
+
+static void observe_mixing(struct flow *flow, const union number *numbers)
+{
+    mixing_observe(&CONTAINER_OF(flow, struct stream, flow)->mixing, flow, numbers);
+}
+
+static void stream_free(struct flow *flow)
+{
+    struct stream *stream = CONTAINER_OF(flow, struct stream, flow);
+    timer_cancel(&stream->long_wait.timer);
+    timer_cancel(&stream->expiry);
+    list_remove(&stream->meter.link);
+    pump_stop(flow);
+    spec_free(stream->spec);
+    json_decref(stream->declared);
+    free(stream);
+}
+
+static const struct flow_ops flow_ops = { observe_mixing, stream_free };
+
+static void expire(struct timer *timer)
+{
+    struct stream *stream = CONTAINER_OF(timer, struct stream, expiry);
+    if (stream->transient && list_empty(&stream->jobs))
+        stream_remove(stream, ESHUTDOWN, "it was idle");
+}
+
+int stream_new(struct streams *streams, const char *name, json_t *declared,
+               struct stream_spec *spec, struct stream **out, struct error *err)
+{
+    struct stream *stream = calloc(1, sizeof *stream), *replaced;
+    if (stream)
+        stream->flow = (struct flow){
+            .host = &streams->host, .ops = &flow_ops, .name = stream->name, .spec = spec
+        };
+    if (!stream || pump_start(&stream->flow, err) < 0) {
+        free(stream);
+        spec_free(spec);
+        return fail_memory(err);
+    }
+    if (stream_find(streams, name, &replaced, err) == 0)
+        stream_remove(replaced, ESHUTDOWN, "it was replaced");
+    snprintf(stream->name, sizeof stream->name, "%s", name);
+    stream->declared = json_incref(declared);
+    stream->spec = spec;
+    stream->echo = spec->config->echo;
+    list_init(&stream->jobs);
+    timer_init(&stream->expiry, expire);
+    stream_meter_start(&stream->meter, &streams->meter, &stream->flow);
+    long_wait_init(&stream->long_wait, &stream->flow);
+    list_append(&streams->all, &stream->link);
+    const struct source *source = spec->source;
+    if (source->samples)
+        log_info("stream %s: %" PRIu64 " samples in %zu files, %s", name, source->samples,
+                 source->set.paths.count, text_size(source->total_bytes).text);
+    else
+        log_info("stream %s: %zu shards, from %s", name, source->set.paths.count,
+                 source->set.paths.items[0]);
+    *out = stream;
+    return 0;
+}
+
+int stream_find(struct streams *streams, const char *name, struct stream **out, struct error *err)
+{
+    char known[400] = "";
+    LIST_EACH (struct stream, stream, &streams->all, link) {
+        *out = stream;
+        if (!strcmp(stream->name, name))
+            return 0;
+        text_append(known, sizeof known, "%s%s", *known ? ", " : "", stream->name);
+    }
+    return fail(err, ENOENT,
+                "no stream is named \"%s\" (the daemon has %s); create it by giving a source", name,
+                *known ? known : "none");
+}
+
+void stream_remove(struct stream *stream, int code, const char *why)
+{
+    if (stream->flow.ended)
+        return;
+    struct error err;
+    error_set(&err, code, "the stream \"%s\" has ended: %s", stream->name, why);
+    log_info("%s", err.message);
+    list_remove(&stream->link);
+    pump_end(&stream->flow, &err);
+}
+
+json_t *stream_settings(const struct stream *stream)
+{
+    uint64_t limit = stream->flow.intake->limit;
+    json_t *settings = json_deep_copy(stream->declared);
+    if (json_object_update_new(settings,
+                               json_pack("{so so}", "read_limit",
+                                         limit ? json_integer((json_int_t)limit) : json_null(),
+                                         "echo", echo_settings_show(&stream->echo))) == 0)
+        return settings;
+    json_decref(settings);
+    return NULL;
+}
+
+int stream_check_owner(const struct stream *stream, const struct caller *caller, struct error *err)
+{
+    if (caller->admin || caller->user == stream->owner)
+        return 0;
+    return fail(err, EPERM,
+                "the stream \"%s\" belongs to another user (uid %u); use another name, or retune "
+                "just your own job",
+                stream->name, stream->owner);
+}
+
+int stream_check_user(const struct stream *stream, const struct caller *caller, struct error *err)
+{
+    if (stream->spec->config->shared || stream_check_owner(stream, caller, err) == 0)
+        return 0;
+    return fail(err, EPERM,
+                "the stream \"%s\" belongs to another user (uid %u), and isn't \"shared\"",
+                stream->name, stream->owner);
+}
+
+void stream_note_idle(struct stream *stream)
+{
+    timer_cancel(&stream->expiry);
+    if (stream->transient && list_empty(&stream->jobs))
+        timer_request(stream->flow.host->timers, &stream->expiry, now_ns() + TRANSIENT_IDLE_NS);
+}

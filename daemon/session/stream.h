@@ -1,0 +1,54 @@
+/* A stream is a named source with its settings, and the jobs that train on it. It is in use until
+ * it is removed, and frees itself once its flow has drained. Only the holder of the loop's lock may
+ * touch it, or anything else in this folder. */
+#pragma once
+#include <jansson.h>
+
+#include "base/caller.h"
+#include "daemon/stats/long_wait.h"
+#include "daemon/stats/measure.h"
+#include "daemon/stats/mixing.h"
+
+/* All of a daemon's streams, and what they share. */
+struct streams {
+    struct host host;
+    struct host_meter meter;
+    struct list all; /* those that haven't been removed */
+};
+
+struct stream {
+    struct list link;
+    char name[NAME_BYTES];
+    json_t *declared; /* the fixed settings, as they were given */
+    struct stream_spec *spec;
+    struct echo_settings echo; /* for new jobs */
+    uid_t owner;
+    uint64_t config_hash; /* of its settings in the config file; 0 if it isn't from there */
+    bool transient;       /* goes away once idle */
+    struct timer expiry;
+    struct list jobs;
+
+    struct flow flow;
+    struct stream_meter meter;
+    struct mixing mixing;
+    struct long_wait long_wait;
+};
+
+void streams_init(struct streams *streams, struct timers *timers, unsigned threads,
+                  size_t memory_bytes);
+
+/* Takes over the spec, also on failure. Replaces a stream of the same name. */
+int stream_new(struct streams *streams, const char *name, json_t *declared,
+               struct stream_spec *spec, struct stream **out, struct error *err);
+/* Fails with a message that lists the streams there are. */
+int stream_find(struct streams *streams, const char *name, struct stream **out, struct error *err);
+/* Its trainers get `why` as an error. */
+void stream_remove(struct stream *stream, int code, const char *why);
+/* Starts the countdown of a transient stream that has no jobs. */
+void stream_note_idle(struct stream *stream);
+
+/* All its settings as they are now, credentials included, in a copy. */
+json_t *stream_settings(const struct stream *stream);
+int stream_check_owner(const struct stream *stream, const struct caller *caller, struct error *err);
+/* For attaching and previewing. */
+int stream_check_user(const struct stream *stream, const struct caller *caller, struct error *err);
