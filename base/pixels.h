@@ -2,6 +2,7 @@
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "base/util.h"
 
@@ -28,6 +29,18 @@ static inline struct pixels pixels_packed(uint8_t *data, struct region region, u
 static inline size_t region_bytes(struct region region, uint32_t channels)
 {
     return (size_t)region.width * (size_t)region.height * channels;
+}
+
+/* Copies a pixel of 1 to 3 bytes, and returns the end of the copy. */
+static inline uint8_t *pixel_copy(uint8_t *out, const uint8_t *in, size_t channels)
+{
+    if (channels == 3)
+        memcpy(out, in, 3);
+    else if (channels == 2)
+        memcpy(out, in, 2);
+    else
+        *out = *in;
+    return out + channels;
 }
 
 /* Pillow's grey level of an RGB pixel. */

@@ -24,8 +24,11 @@
  * function would run before the thread sanitizer is ready. */
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__) && !defined(__clang__)
 #define VECTORISED __attribute__((target_clones("avx2", "default")))
+/* For loops over doubles, which gain from the widest vectors. */
+#define VECTORISED_WIDELY __attribute__((target_clones("avx512f", "avx2", "default")))
 #else
 #define VECTORISED
+#define VECTORISED_WIDELY
 #endif
 
 #define KIB ((size_t)1 << 10)

@@ -1,26 +1,15 @@
 #include "config/augment_settings.h"
 
 #include <stdio.h>
-#include <string.h>
-#include <strings.h>
 
-static const char *const op_names[] = {
-    "random_resized_crop",
-    "resize",
-    "center_crop",
-    "random_crop",
-    "flip",
-    "color_jitter",
-    "grayscale",
-    "gaussian_blur",
-    "solarize",
-    "rand_augment",
-    "iou_crop",
-    "random_erasing",
-    NULL,
-};
-static const char *const interpolation_names[] = { "bilinear", "bicubic", NULL };
-static const char *const warping_names[] = { "bilinear", "bicubic", "nearest", NULL };
+#include "config/op_parameters.h"
+
+#define OP_NAME(NAME, name) #name,
+static const char *const op_names[] = { OPERATIONS(OP_NAME) NULL };
+static const char *const resizing_names[] = { "bilinear", "bicubic", "nearest",
+                                              "random",   "lanczos", NULL };
+static const char *const warping_names[] = { "bilinear", "bicubic", "nearest", "random", NULL };
+static const char *const policy_names[] = { "imagenet", "cifar10", "svhn", NULL };
 static const char *const padding_mode_names[] = { "constant", "edge", "reflect", "symmetric",
                                                   NULL };
 
@@ -38,250 +27,171 @@ static const char *const preset_ops[][2] = {
       [MODE_EVAL] = "[{\"op\": \"resize\", \"size\": [300, 300]}]" },
 };
 
-/* Parses one number, or a list of 1 to `most` numbers. Returns how many. */
-static int parse_counts(const struct setting *setting, json_t *value, uint32_t *out, size_t most,
-                        const char *path, struct error *err)
-{
-    size_t count = json_is_array(value) ? json_array_size(value) : 1;
-    if (!count || count > most)
-        return setting_refuse(path, value, err, "a number, or a list of at most %zu", most);
-    for (size_t i = 0; i < count; i++)
-        TRY(setting_count.parse(setting, json_is_array(value) ? json_array_get(value, i) : value,
-                                &out[i], path, err));
-    return (int)count;
-}
-
-static json_t *show_counts(const uint32_t *values, size_t count)
-{
-    json_t *list = json_array();
-    for (size_t i = 0; i < count; i++)
-        json_array_append_new(list, json_integer(values[i]));
-    return list;
-}
-
-static int parse_sides(const struct setting *setting, json_t *value, void *out, const char *path,
-                       struct error *err)
-{
-    return parse_counts(setting, value, out, 2, path, err);
-}
-
-static json_t *show_sides(const struct setting *setting, const void *in)
-{
-    const uint32_t *sides = in;
-    return sides[1] ? show_counts(sides, 2) : setting_count.show(setting, in);
-}
-
-static int parse_padding(const struct setting *setting, json_t *value, void *out, const char *path,
-                         struct error *err)
-{
-    uint32_t *sides = out;
-    int count = parse_counts(setting, value, sides, 4, path, err);
-    if (count == 3)
-        return setting_refuse(path, value, err, "1, 2 or 4 numbers");
-    for (int i = count; count > 0 && i < 4; i++)
-        sides[i] = sides[i % count];
-    return count;
-}
-
-static json_t *show_padding(const struct setting *setting, const void *in)
-{
-    (void)setting;
-    return show_counts(in, 4);
-}
-
-static int parse_colour(const struct setting *setting, json_t *value, void *out, const char *path,
-                        struct error *err)
-{
-    uint32_t *colour = out;
-    int count = parse_counts(setting, value, colour, 3, path, err);
-    if (count == 2)
-        return setting_refuse(path, value, err, "1 or 3 numbers");
-    if (count == 1)
-        colour[1] = colour[2] = colour[0];
-    return count;
-}
-
-static json_t *show_colour(const struct setting *setting, const void *in)
-{
-    (void)setting;
-    return show_counts(in, 3);
-}
-
-static int parse_range(const struct setting *setting, json_t *value, void *out, const char *path,
-                       struct error *err)
-{
-    double *range = out;
-    for (size_t i = 0; i < 2 && json_array_size(value) == 2; i++)
-        TRY(setting_real.parse(setting, json_array_get(value, i), &range[i], path, err));
-    if (json_array_size(value) != 2 || range[0] > range[1])
-        return setting_refuse(path, value, err, "two numbers, the lower one first");
-    return 0;
-}
-
-static json_t *show_range(const struct setting *setting, const void *in)
-{
-    const double *range = in;
-    return json_pack("[oo]", setting_real.show(setting, &range[0]),
-                     setting_real.show(setting, &range[1]));
-}
-
-/* One number is a distance from the neutral amount, which is 0 for hue and else 1. */
-static int parse_jitter(const struct setting *setting, json_t *value, void *out, const char *path,
-                        struct error *err)
-{
-    double *range = out, distance, neutral = setting->min < 0 ? 0 : 1;
-    if (json_is_array(value))
-        return parse_range(setting, value, out, path, err);
-    TRY(setting_real.parse(&(struct setting){ .max = setting->max - neutral }, value, &distance,
-                           path, err));
-    range[0] = setting_round(MAX(neutral - distance, setting->min));
-    range[1] = setting_round(neutral + distance);
-    return 0;
-}
-
-static int parse_sigma(const struct setting *setting, json_t *value, void *out, const char *path,
-                       struct error *err)
-{
-    json_auto_t *pair = json_is_array(value) ? json_incref(value) : json_pack("[OO]", value, value);
-    return parse_range(setting, pair, out, path, err);
-}
-
-static int parse_options(const struct setting *setting, json_t *value, void *out, const char *path,
-                         struct error *err)
-{
-    struct op_options *options = out;
-    if (!json_array_size(value) || json_array_size(value) > MAX_IOU_OPTIONS)
-        return setting_refuse(path, value, err, "a list of 1 to %d overlaps", MAX_IOU_OPTIONS);
-    for (; options->count < json_array_size(value); options->count++)
-        TRY(setting_real.parse(setting, json_array_get(value, options->count),
-                               &options->values[options->count], path, err));
-    return 0;
-}
-
-static json_t *show_options(const struct setting *setting, const void *in)
-{
-    const struct op_options *options = in;
-    json_t *list = json_array();
-    for (unsigned i = 0; i < options->count; i++)
-        json_array_append_new(list, setting_real.show(setting, &options->values[i]));
-    return list;
-}
-
-static int parse_paint(const struct setting *setting, json_t *value, void *out, const char *path,
-                       struct error *err)
-{
-    struct op_value *paint = out;
-    paint->random = json_is_string(value) && !strcasecmp(json_string_value(value), "random");
-    return paint->random ? 0 : parse_colour(setting, value, paint->colour, path, err);
-}
-
-static json_t *show_paint(const struct setting *setting, const void *in)
-{
-    const struct op_value *paint = in;
-    return paint->random ? json_string("random") : show_colour(setting, paint->colour);
-}
-
-static const char numbers_schema[] = "{\"type\": [\"number\", \"string\", \"array\"], \"items\": "
-                                     "{\"type\": [\"number\", \"string\"]}}";
-static const struct setting_type jitter = { parse_jitter, show_range, numbers_schema, NULL };
-static const struct setting_type sigma = { parse_sigma, show_range, numbers_schema, NULL };
-static const struct setting_type options = { parse_options, show_options, numbers_schema, NULL };
-static const struct setting_type paint = { parse_paint, show_paint, numbers_schema, NULL };
-static const struct setting_type sides = { parse_sides, show_sides, numbers_schema, NULL };
-static const struct setting_type padding = { parse_padding, show_padding, numbers_schema, NULL };
-static const struct setting_type colour = { parse_colour, show_colour, numbers_schema, NULL };
-static const struct setting_type range = { parse_range, show_range, numbers_schema, NULL };
-
-/* clang-format off */
-#define AT(member) #member, offsetof(struct op, member)
-#define KIND { "op", offsetof(struct op, kind), &setting_choice, .choices = op_names, .flags = REQUIRED }
-#define SIZE { AT(size), &sides, NULL, 1, MAX_SIDE, .flags = REQUIRED }
-#define CHANCE(fallback) { AT(p), &setting_real, fallback, 0, .max = 1 }
-#define FILTER \
-    { AT(interpolation), &setting_choice, "\"bilinear\"", .choices = interpolation_names }, \
-    { AT(antialias), &setting_boolean, .fallback = "true" }
-
-static const struct setting *const op_tables[] = {
-    [OP_RANDOM_RESIZED_CROP] = (const struct setting[]){
-        KIND, SIZE,
-        { AT(scale), &range, "[0.08, 1]", 0, .max = 100 },
-        { AT(ratio), &range, "[0.75, 1.3333333333333333]", 0.001, .max = 1000 },
-        FILTER, { 0 } },
-    [OP_RESIZE] = (const struct setting[]){
-        KIND, SIZE,
-        { AT(max_size), &setting_count, NULL, 1, MAX_SIDE, .flags = ZERO_IS_NULL },
-        FILTER, { 0 } },
-    [OP_CENTER_CROP] = (const struct setting[]){ KIND, SIZE, { 0 } },
-    [OP_RANDOM_CROP] = (const struct setting[]){
-        KIND, SIZE,
-        { AT(padding), &padding, "0", 0, .max = MAX_SIDE },
-        { AT(pad_if_needed), &setting_boolean, .fallback = "false" },
-        { AT(fill), &colour, "0", 0, .max = 255 },
-        { AT(padding_mode), &setting_choice, "\"constant\"", .choices = padding_mode_names },
-        { 0 } },
-    [OP_FLIP] = (const struct setting[]){ KIND, CHANCE("0.5"), { 0 } },
-    [OP_COLOR_JITTER] = (const struct setting[]){
-        KIND,
-        { AT(brightness), &jitter, "0", 0, .max = 100 },
-        { AT(contrast), &jitter, "0", 0, .max = 100 },
-        { AT(saturation), &jitter, "0", 0, .max = 100 },
-        { AT(hue), &jitter, "0", -0.5, .max = 0.5 },
-        CHANCE("1"), { 0 } },
-    [OP_GRAYSCALE] = (const struct setting[]){ KIND, CHANCE("0.1"), { 0 } },
-    [OP_GAUSSIAN_BLUR] = (const struct setting[]){
-        KIND,
-        { AT(kernel_size), &sides, NULL, 1, MAX_KERNEL, .flags = REQUIRED },
-        { AT(sigma), &sigma, "[0.1, 2]", 0.001, .max = 1000 },
-        CHANCE("1"), { 0 } },
-    [OP_SOLARIZE] = (const struct setting[]){
-        KIND, { AT(threshold), &setting_real, NULL, 0, 256, .flags = REQUIRED }, CHANCE("0.5"), { 0 } },
-    [OP_RAND_AUGMENT] = (const struct setting[]){
-        KIND,
-        { AT(num_ops), &setting_count, "2", 0, .max = MAX_RAND_OPS },
-        { AT(magnitude), &setting_count, "9", 0, .max = 999 },
-        { AT(num_magnitude_bins), &setting_count, "31", 2, .max = 1000 },
-        { AT(interpolation), &setting_choice, "\"nearest\"", .choices = warping_names },
-        { AT(fill), &colour, "0", 0, .max = 255 },
-        CHANCE("1"), { 0 } },
-    [OP_IOU_CROP] = (const struct setting[]){
-        KIND,
-        { "min_scale", offsetof(struct op, scale[0]), &setting_real, "0.3", 0, .max = 1 },
-        { "max_scale", offsetof(struct op, scale[1]), &setting_real, "1", 0, .max = 1 },
-        { "min_aspect_ratio", offsetof(struct op, ratio[0]), &setting_real, "0.5", 0, .max = 1000 },
-        { "max_aspect_ratio", offsetof(struct op, ratio[1]), &setting_real, "2", 0, .max = 1000 },
-        { AT(sampler_options), &options, "[0, 0.1, 0.3, 0.5, 0.7, 0.9, 1]", 0, .max = 1 },
-        { AT(trials), &setting_count, "40", 1, .max = 1000 },
-        { 0 } },
-    [OP_RANDOM_ERASING] = (const struct setting[]){
-        KIND, CHANCE("0.5"),
-        { AT(scale), &range, "[0.02, 0.33]", 0, .max = 1 },
-        { AT(ratio), &range, "[0.3, 3.3]", 0.001, .max = 1000 },
-        { AT(value), &paint, "[124, 116, 104]", 0, .max = 255 },
-        { 0 } },
+struct op_row {
+    const struct setting *parameters;
+    unsigned traits;
+    /* Checks the parameters together, and fills in what they imply. May be null. */
+    int (*check)(struct op *op, const char *path, struct error *err);
 };
-/* clang-format on */
 
-static int check_op(struct op *op, const char *path, struct error *err)
+static int check_size(struct op *op, const char *path, struct error *err)
 {
-    bool resizes = op->kind == OP_RESIZE || op->kind == OP_RANDOM_RESIZED_CROP;
-    if (resizes && !op->antialias)
+    (void)path, (void)err;
+    op->size[1] = op->size[1] ? op->size[1] : op->size[0];
+    return 0;
+}
+
+static int check_resize(struct op *op, const char *path, struct error *err)
+{
+    if (!op->antialias)
         return fail(err, EINVAL, "%s.antialias: resizing is always antialiased; leave it out",
                     path);
     if (op->max_size && (op->size[1] || op->max_size <= op->size[0]))
         return fail(err, EINVAL, "%s.max_size: goes with a single size, and must exceed it", path);
-    if (op->kind != OP_RESIZE && !op->size[1])
-        op->size[1] = op->size[0];
-    if (!op->kernel_size[1])
-        op->kernel_size[1] = op->kernel_size[0];
-    if (op->kind == OP_GAUSSIAN_BLUR && !(op->kernel_size[0] & op->kernel_size[1] & 1))
+    return 0;
+}
+
+static int check_resized_crop(struct op *op, const char *path, struct error *err)
+{
+    TRY(check_resize(op, path, err));
+    return check_size(op, path, err);
+}
+
+static int check_blur(struct op *op, const char *path, struct error *err)
+{
+    op->kernel_size[1] = op->kernel_size[1] ? op->kernel_size[1] : op->kernel_size[0];
+    if (!(op->kernel_size[0] & op->kernel_size[1] & 1))
         return fail(err, EINVAL, "%s.kernel_size: want odd numbers", path);
-    if (op->kind == OP_RAND_AUGMENT && op->magnitude >= op->num_magnitude_bins)
+    return 0;
+}
+
+static int check_rand_augment(struct op *op, const char *path, struct error *err)
+{
+    if (op->magnitude >= op->num_magnitude_bins)
         return fail(err, EINVAL, "%s.magnitude: want less than num_magnitude_bins, which is %u",
                     path, op->num_magnitude_bins);
+    return 0;
+}
+
+static int check_iou_crop(struct op *op, const char *path, struct error *err)
+{
     if (op->scale[0] > op->scale[1] || op->ratio[0] > op->ratio[1])
         return fail(err, EINVAL, "%s: a minimum is above its maximum", path);
     return 0;
 }
+
+static int check_rotation(struct op *op, const char *path, struct error *err)
+{
+    if (op->expand && op->center.given)
+        return fail(err, EINVAL, "%s.center: expand turns about the middle; leave one out", path);
+    bool one_angle = op->degrees[0] == op->degrees[1] && op->p == 1;
+    op->traits |= op->expand && !one_angle ? OP_ANY_SIZE : 0;
+    return 0;
+}
+
+/* clang-format off */
+#define AT(member) #member, offsetof(struct op, member)
+#define KIND { "op", offsetof(struct op, kind), &setting_choice, .choices = op_names, .flags = REQUIRED }
+#define PARAMETERS(...) .parameters = (const struct setting[]){ KIND, __VA_ARGS__, { 0 } }
+#define SIZE { AT(size), &parameter_sides, NULL, 1, MAX_SIDE, .flags = REQUIRED }
+#define CHANCE(fallback) { AT(p), &setting_real, fallback, 0, .max = 1 }
+#define FILL(fallback) { AT(fill), &parameter_colour, fallback, 0, .max = 255 }
+#define RESIZING { AT(interpolation), &setting_choice, "\"bilinear\"", .choices = resizing_names }
+#define ANTIALIAS { AT(antialias), &setting_boolean, .fallback = "true" }
+#define WARPING(fallback) { AT(interpolation), &setting_choice, "\"" fallback "\"", .choices = warping_names }
+#define PADDING_MODE { AT(padding_mode), &setting_choice, "\"constant\"", .choices = padding_mode_names }
+#define BINS { AT(num_magnitude_bins), &setting_count, "31", 2, .max = 1000 }
+#define CENTER { AT(center), &parameter_point, NULL, -MAX_SIDE, .max = MAX_SIDE }
+#define IMAGENET_MEAN "[124, 116, 104]"
+
+static const struct op_row random_resized_crop_row = {
+    PARAMETERS(SIZE,
+               { AT(scale), &parameter_range, "[0.08, 1]", 0, .max = 100 },
+               { AT(ratio), &parameter_range, "[0.75, 1.3333333333333333]", 0.001, .max = 1000 },
+               RESIZING, ANTIALIAS),
+    .traits = OP_MOVES | OP_RESIZES, .check = check_resized_crop };
+static const struct op_row resize_row = {
+    PARAMETERS(SIZE, { AT(max_size), &setting_count, NULL, 1, MAX_SIDE, .flags = ZERO_IS_NULL },
+               RESIZING, ANTIALIAS),
+    .traits = OP_MOVES | OP_RESIZES, .check = check_resize };
+static const struct op_row center_crop_row = {
+    PARAMETERS(SIZE), .traits = OP_MOVES, .check = check_size };
+static const struct op_row random_crop_row = {
+    PARAMETERS(SIZE,
+               { AT(padding), &parameter_padding, "0", 0, .max = MAX_SIDE },
+               { AT(pad_if_needed), &setting_boolean, .fallback = "false" },
+               FILL("0"), PADDING_MODE),
+    .traits = OP_MOVES, .check = check_size };
+static const struct op_row flip_row = { PARAMETERS(CHANCE("0.5")), .traits = OP_MOVES };
+static const struct op_row color_jitter_row = {
+    PARAMETERS({ AT(brightness), &parameter_jitter, "0", 0, .max = 100 },
+               { AT(contrast), &parameter_jitter, "0", 0, .max = 100 },
+               { AT(saturation), &parameter_jitter, "0", 0, .max = 100 },
+               { AT(hue), &parameter_jitter, "0", -0.5, .max = 0.5 },
+               CHANCE("1")) };
+static const struct op_row grayscale_row = { PARAMETERS(CHANCE("0.1")) };
+static const struct op_row gaussian_blur_row = {
+    PARAMETERS({ AT(kernel_size), &parameter_sides, NULL, 1, MAX_KERNEL, .flags = REQUIRED },
+               { AT(sigma), &parameter_sigma, "[0.1, 2]", 0.001, .max = 1000 },
+               CHANCE("1")),
+    .check = check_blur };
+static const struct op_row solarize_row = {
+    PARAMETERS({ AT(threshold), &setting_real, NULL, 0, 256, .flags = REQUIRED }, CHANCE("0.5")) };
+static const struct op_row rand_augment_row = {
+    PARAMETERS({ AT(num_ops), &setting_count, "2", 0, .max = MAX_RAND_OPS },
+               { AT(magnitude), &setting_count, "9", 0, .max = 999 },
+               BINS, WARPING("nearest"), FILL("0"), CHANCE("1")),
+    .traits = OP_MOVES, .check = check_rand_augment };
+static const struct op_row iou_crop_row = {
+    PARAMETERS({ "min_scale", offsetof(struct op, scale[0]), &setting_real, "0.3", 0, .max = 1 },
+               { "max_scale", offsetof(struct op, scale[1]), &setting_real, "1", 0, .max = 1 },
+               { "min_aspect_ratio", offsetof(struct op, ratio[0]), &setting_real, "0.5", 0, .max = 1000 },
+               { "max_aspect_ratio", offsetof(struct op, ratio[1]), &setting_real, "2", 0, .max = 1000 },
+               { AT(sampler_options), &parameter_options, "[0, 0.1, 0.3, 0.5, 0.7, 0.9, 1]", 0, .max = 1 },
+               { AT(trials), &setting_count, "40", 1, .max = 1000 }),
+    .traits = OP_MOVES | OP_ANY_SIZE | OP_NEEDS_BOXES, .check = check_iou_crop };
+static const struct op_row random_erasing_row = {
+    PARAMETERS(CHANCE("0.5"),
+               { AT(scale), &parameter_range, "[0.02, 0.33]", 0, .max = 1 },
+               { AT(ratio), &parameter_range, "[0.3, 3.3]", 0.001, .max = 1000 },
+               { AT(value), &parameter_paint, IMAGENET_MEAN, 0, .max = 255 }) };
+static const struct op_row vertical_flip_row = { PARAMETERS(CHANCE("0.5")), .traits = OP_MOVES };
+static const struct op_row rotation_row = {
+    PARAMETERS({ AT(degrees), &parameter_angles, NULL, -360, 360, .flags = REQUIRED },
+               WARPING("nearest"), { AT(expand), &setting_boolean, .fallback = "false" },
+               CENTER, FILL("0"), CHANCE("1")),
+    .traits = OP_MOVES, .check = check_rotation };
+static const struct op_row affine_row = {
+    PARAMETERS({ AT(degrees), &parameter_angles, "0", -360, .max = 360 },
+               { AT(translate), &parameter_point, NULL, 0, .max = 1 },
+               { AT(scale), &parameter_range, "[1, 1]", 0.01, .max = 100 },
+               { AT(shear), &parameter_shear, "0", -89, .max = 89 },
+               WARPING("nearest"), CENTER, FILL("0"), CHANCE("1")),
+    .traits = OP_MOVES };
+static const struct op_row pad_row = {
+    PARAMETERS({ AT(padding), &parameter_padding, NULL, 0, MAX_SIDE, .flags = REQUIRED },
+               FILL("0"), PADDING_MODE),
+    .traits = OP_MOVES };
+static const struct op_row letterbox_row = {
+    PARAMETERS(SIZE, RESIZING, FILL("114"),
+               { AT(scale_up), &setting_boolean, .fallback = "true" },
+               { "center", offsetof(struct op, centred), &setting_boolean, .fallback = "true" }),
+    .traits = OP_MOVES | OP_RESIZES, .check = check_size };
+static const struct op_row trivial_augment_row = {
+    PARAMETERS(BINS, WARPING("nearest"), FILL("0"), CHANCE("1")), .traits = OP_MOVES };
+static const struct op_row auto_augment_row = {
+    PARAMETERS({ AT(policy), &setting_choice, "\"imagenet\"", .choices = policy_names },
+               WARPING("nearest"), FILL("0"), CHANCE("1")),
+    .traits = OP_MOVES };
+static const struct op_row timm_rand_augment_row = {
+    PARAMETERS({ AT(config), &parameter_timm_config, "\"rand-m9-mstd0.5-inc1\"", .max = TIMM_CONFIG_BYTES - 1 },
+               WARPING("random"), FILL(IMAGENET_MEAN), CHANCE("1")),
+    .traits = OP_MOVES };
+/* clang-format on */
+
+#define OP_ROW(NAME, name) &name##_row,
+static const struct op_row *const rows[] = { OPERATIONS(OP_ROW) };
+static const struct setting kind_setting = KIND;
 
 /* An operation is an object, or just its name. */
 static int parse_op(json_t *value, struct op *op, const char *path, struct error *err)
@@ -293,9 +203,11 @@ static int parse_op(json_t *value, struct op *op, const char *path, struct error
         return setting_refuse(path, value, err, "an object such as {\"op\": \"flip\"}");
     char kind_path[PATH_BYTES];
     setting_path(kind_path, path, "op");
-    TRY(setting_choice.parse(op_tables[0], kind, &op->kind, kind_path, err));
-    TRY(settings_parse(op_tables[op->kind], object, op, path, err));
-    return check_op(op, path, err);
+    TRY(setting_choice.parse(&kind_setting, kind, &op->kind, kind_path, err));
+    const struct op_row *row = rows[op->kind];
+    TRY(settings_parse(row->parameters, object, op, path, err));
+    op->traits = row->traits;
+    return row->check ? row->check(op, path, err) : 0;
 }
 
 static int parse_ops(json_t *value, struct op_list *list, const char *path, struct error *err)
@@ -309,10 +221,10 @@ static int parse_ops(json_t *value, struct op_list *list, const char *path, stru
         TRY(parse_op(json_array_get(value, list->count), &list->ops[list->count], op_path, err));
     }
     for (unsigned i = list->count; i-- && !list->ops[i].size[1];)
-        if (list->ops[i].kind == OP_IOU_CROP)
+        if (list->ops[i].traits & OP_ANY_SIZE)
             return fail(err, EINVAL,
-                        "%s[%u]: iou_crop gives any size; follow it with resize to [height, width]",
-                        path, i);
+                        "%s[%u]: %s gives any size; follow it with resize to [height, width]", path,
+                        i, op_names[list->ops[i].kind]);
     return 0;
 }
 
@@ -341,14 +253,18 @@ static json_t *show_augment(const struct setting *setting, const void *in)
         return json_string(list->preset);
     json_t *ops = json_array();
     for (unsigned i = 0; i < list->count; i++)
-        json_array_append_new(ops, settings_show(op_tables[list->ops[i].kind], &list->ops[i], 0));
+        json_array_append_new(ops,
+                              settings_show(rows[list->ops[i].kind]->parameters, &list->ops[i], 0));
     return ops;
 }
 
 json_t *augment_settings_describe(void)
 {
-    json_t *op = settings_describe_kinds(op_tables, COUNT_OF(op_tables), "op", op_names);
-    json_array_append_new(json_object_get(op, "anyOf"), setting_describe_choice(op_tables[0]));
+    const struct setting *tables[OP_KINDS];
+    for (size_t i = 0; i < OP_KINDS; i++)
+        tables[i] = rows[i]->parameters;
+    json_t *op = settings_describe_kinds(tables, OP_KINDS, "op", op_names);
+    json_array_append_new(json_object_get(op, "anyOf"), setting_describe_choice(&kind_setting));
     return json_pack("{s[o{ss si so}]}", "anyOf",
                      setting_describe_choice(&(struct setting){ .choices = preset_names }), "type",
                      "array", "maxItems", MAX_OPS, "items", op);

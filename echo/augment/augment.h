@@ -4,7 +4,7 @@
 
 struct augmenter {
     struct resizer resizer;
-    struct scratch stage_outputs[2], effect_output, blur_rows;
+    struct scratch stage_outputs[2], effect_output, effect_rows;
 };
 
 /* `image` covers the recipe's input, followed by PIXEL_SLACK readable bytes. Writes the result as

@@ -1,7 +1,5 @@
 #include "echo/augment/boxes.h"
 
-#include <math.h>
-
 /* torchvision tries for ever, which hangs where no option can be met. */
 enum { MAX_PICKS = 100 };
 
@@ -18,42 +16,10 @@ void boxes_clip(struct boxes *boxes, int32_t width, int32_t height)
     boxes->count = kept;
 }
 
-/* The box around its corners. `m` maps the result to the input, so this inverts it. */
-static struct box warp(struct box box, const double *m)
-{
-    struct box around = { INFINITY, INFINITY, -INFINITY, -INFINITY, box.origin };
-    double determinant = m[0] * m[4] - m[1] * m[3];
-    for (unsigned corner = 0; corner < 4; corner++) {
-        double u = (corner & 1 ? box.right : box.left) - m[2],
-               v = (corner & 2 ? box.bottom : box.top) - m[5];
-        double x = (m[4] * u - m[1] * v) / determinant, y = (m[0] * v - m[3] * u) / determinant;
-        around = (struct box){ MIN(around.left, x), MIN(around.top, y), MAX(around.right, x),
-                               MAX(around.bottom, y), box.origin };
-    }
-    return around;
-}
-
-static struct box follow(struct box box, const struct stage *stage)
-{
-    struct region frame = stage->frame;
-    if (stage->kind == STAGE_EFFECT)
-        return stage->effect.kind == EFFECT_AFFINE ? warp(box, stage->effect.matrix) : box;
-    if (stage->kind == STAGE_FLIP)
-        return (struct box){ frame.width - box.right, box.top, frame.width - box.left, box.bottom,
-                             box.origin };
-    if (stage->kind != STAGE_RESIZE)
-        return (struct box){ box.left - frame.x, box.top - frame.y, box.right - frame.x,
-                             box.bottom - frame.y, box.origin };
-    double across = (double)frame.width / stage->in_width,
-           down = (double)frame.height / stage->in_height;
-    return (struct box){ box.left * across, box.top * down, box.right * across, box.bottom * down,
-                         box.origin };
-}
-
 void boxes_follow(struct boxes *boxes, const struct stage *stage)
 {
-    for (size_t i = 0; i < boxes->count; i++)
-        boxes->all[i] = follow(boxes->all[i], stage);
+    for (size_t i = 0; stage->type->move_box && i < boxes->count; i++)
+        boxes->all[i] = stage->type->move_box(stage, boxes->all[i]);
     boxes_clip(boxes, stage->frame.width, stage->frame.height);
 }
 

@@ -1,12 +1,8 @@
 /* Bounding boxes on their way through a recipe. Each is clipped to the image, and dropped once it
  * has no area. */
 #pragma once
-#include "echo/augment/recipe.h"
-
-struct box {
-    double left, top, right, bottom;
-    uint32_t origin; /* its place among the sample's boxes, for its labels to follow */
-};
+#include "base/random.h"
+#include "echo/augment/stage.h"
 
 struct boxes {
     struct box *all;

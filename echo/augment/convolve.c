@@ -16,8 +16,11 @@ VECTORISED static void sharpen_row(const uint8_t *restrict row, size_t stride, s
     }
 }
 
-void sharpen_run(double factor, const struct pixels *in, uint8_t *out)
+static bool sharpen(const struct effect_call *call)
 {
+    const struct pixels *in = &call->in;
+    uint8_t *out = call->out;
+    double factor = call->effect->amount;
     size_t bytes = (size_t)in->region.width * in->channels, height = (size_t)in->region.height;
     for (size_t y = 0; y < height; y++) {
         const uint8_t *row = in->data + y * in->stride;
@@ -25,7 +28,10 @@ void sharpen_run(double factor, const struct pixels *in, uint8_t *out)
         if (y && y + 1 < height)
             sharpen_row(row, in->stride, in->channels, bytes, (float)factor, out + y * bytes);
     }
+    return true;
 }
+
+const struct effect_type sharpness_effect = { sharpen, true };
 
 /* Fills the weights from the centre outwards. Returns how far those reach that can matter. */
 static int32_t half_kernel(uint32_t size, double sigma, float *weights)
@@ -68,15 +74,17 @@ VECTORISED static void round_sums(const float *restrict sums, uint8_t *restrict 
         out[i] = (uint8_t)(int)(sums[i] + 0.5F);
 }
 
-bool blur_run(const struct op *op, double sigma, const struct pixels *in, uint8_t *out,
-              struct scratch *scratch)
+static bool blur(const struct effect_call *call)
 {
+    const struct op *op = call->op;
+    const struct pixels *in = &call->in;
+    double sigma = call->effect->amount;
     float across[MAX_KERNEL / 2 + 1] = { 0 }, down[MAX_KERNEL / 2 + 1] = { 0 };
     int32_t x_reach = half_kernel(op->kernel_size[0], sigma, across), width = in->region.width;
     int32_t y_reach = half_kernel(op->kernel_size[1], sigma, down), height = in->region.height;
     size_t channels = in->channels, bytes = (size_t)width * channels,
            margin = (size_t)x_reach * channels;
-    float *sums = scratch_get(scratch, 2 * (bytes + margin) * sizeof *sums);
+    float *sums = scratch_get(call->scratch, 2 * (bytes + margin) * sizeof *sums);
     if (!sums)
         return false;
     float *line = sums + bytes + margin;
@@ -96,7 +104,9 @@ bool blur_run(const struct op *op, double sigma, const struct pixels *in, uint8_
         }
         for (size_t i = 0; i <= (size_t)x_reach; i++)
             add_sums(sums, line - i * channels, line + i * channels, across[i], bytes);
-        round_sums(sums, out + (size_t)y * bytes, bytes);
+        round_sums(sums, call->out + (size_t)y * bytes, bytes);
     }
     return true;
 }
+
+const struct effect_type blur_effect = { blur, true };

@@ -1,32 +1,14 @@
-/* An effect changes an image and keeps its size. Results are those of torchvision on Pillow
+/* An effect changes an image's levels and moves nothing. Results are those of torchvision on Pillow
  * images, and the same on every instruction set. */
 #pragma once
 #include "base/array.h"
 #include "base/pixels.h"
-#include "config/stream_config.h"
-
-enum effect_kind {
-    /* These need only the pixels that they write. */
-    EFFECT_BRIGHTNESS,
-    EFFECT_SATURATION,
-    EFFECT_HUE,
-    EFFECT_SOLARIZE,
-    EFFECT_POSTERIZE,
-    EFFECT_ERASE,
-    /* These need the whole image. */
-    EFFECT_CONTRAST,
-    EFFECT_AUTOCONTRAST,
-    EFFECT_EQUALIZE,
-    EFFECT_SHARPNESS,
-    EFFECT_BLUR,
-    EFFECT_AFFINE,
-};
+#include "config/operation.h"
 
 struct effect {
-    enum effect_kind kind;
+    const struct effect_type *type;
     union {
-        double amount;    /* a factor, hue shift, threshold, number of bits or sigma */
-        double matrix[6]; /* from a place in the result to one in the input */
+        double amount; /* a factor, hue shift, threshold, lift, number of bits or sigma */
         struct {
             struct region area;
             uint64_t noise_key;
@@ -34,20 +16,23 @@ struct effect {
     };
 };
 
-static inline bool effect_is_local(const struct effect *effect)
-{
-    return effect->kind < EFFECT_CONTRAST;
-}
+struct effect_call {
+    const struct effect *effect;
+    const struct op *op;
+    struct pixels in;
+    uint8_t *out;
+    struct scratch *scratch;
+};
 
-/* Each writes `in`'s region to `out` as packed rows, and never reads `out`. */
-void colour_run(const struct effect *effect, const struct pixels *in, uint8_t *out);
-void sharpen_run(double factor, const struct pixels *in, uint8_t *out);
-/* Returns false when memory runs out. */
-bool blur_run(const struct op *op, double sigma, const struct pixels *in, uint8_t *out,
-              struct scratch *scratch);
-void erase_run(const struct op *op, const struct effect *effect, const struct pixels *in,
-               uint8_t *out);
-void affine_run(const struct op *op, const double *matrix, const struct pixels *in, uint8_t *out);
+struct effect_type {
+    /* Writes `in`'s region as packed rows, and never reads `out`. False when memory runs out. */
+    bool (*run)(const struct effect_call *call);
+    bool needs_whole_image;
+};
+
+extern const struct effect_type brightness_effect, contrast_effect, saturation_effect, hue_effect,
+    solarize_effect, lift_effect, posterize_effect, autocontrast_effect, equalize_effect,
+    sharpness_effect, blur_effect, erase_effect;
 
 /* Pillow's blend, which truncates. */
 static inline uint8_t blend_levels(int from, int to, float factor)

@@ -1,12 +1,14 @@
 libcore_a_SOURCES += \
-	%D%/augment.c %D%/augment.h %D%/boxes.c %D%/boxes.h %D%/colour.c %D%/convolve.c \
-	%D%/draw_effects.c %D%/draw_effects.h %D%/effect.h %D%/recipe.c %D%/recipe.h %D%/repaint.c \
-	%D%/resize.c %D%/resize.h %D%/resize_kernels.h %D%/resize_scalar.c
+	%D%/augment.c %D%/augment.h %D%/boxes.c %D%/boxes.h %D%/colour.c %D%/convolve.c %D%/draw.h \
+	%D%/draw_colour.c %D%/draw_geometry.c %D%/draw_policies.c %D%/effect.h %D%/erase.c \
+	%D%/recipe.c %D%/recipe.h %D%/resize.c %D%/resize.h %D%/stage.c %D%/stage.h %D%/warp.c \
+	%D%/warp.h %D%/kernels/resize_kernels.h %D%/kernels/resize_scalar.c \
+	%D%/kernels/warp_kernels.h %D%/kernels/warp_vectorised.c
 if X86_64
 libcore_a_SOURCES += \
-	%D%/resize_avx2.c %D%/resize_avx512.c
+	%D%/kernels/resize_avx2.c %D%/kernels/resize_avx512.c
 endif
 if AARCH64
 libcore_a_SOURCES += \
-	%D%/resize_neon.c
+	%D%/kernels/resize_neon.c
 endif

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "echo/augment/resize_kernels.h"
+#include "echo/augment/kernels/resize_kernels.h"
 
 struct axis {
     int32_t in_size;
@@ -18,8 +18,8 @@ struct span {
 static struct axis axis_of(int32_t in_size, int32_t out_size, enum interpolation interpolation)
 {
     double scale = (double)in_size / out_size, stretch = MAX(scale, 1.0);
-    return (struct axis){ in_size, scale, stretch, interpolation == BICUBIC ? 2 * stretch : stretch,
-                          interpolation };
+    int lobes = interpolation == LANCZOS ? 3 : interpolation == BICUBIC ? 2 : 1;
+    return (struct axis){ in_size, scale, stretch, lobes * stretch, interpolation };
 }
 
 static struct span taps_of(const struct axis *axis, int32_t output)
@@ -29,11 +29,18 @@ static struct span taps_of(const struct axis *axis, int32_t output)
                           MIN((int32_t)(centre + axis->radius + 0.5), axis->in_size) };
 }
 
+static double sinc(double x)
+{
+    return x == 0 ? 1 : sin(x * M_PI) / (x * M_PI);
+}
+
 static double weight_at(enum interpolation interpolation, double distance)
 {
     double t = fabs(distance);
     if (interpolation == BILINEAR)
         return t < 1 ? 1 - t : 0;
+    if (interpolation == LANCZOS)
+        return t < 3 ? sinc(t) * sinc(t / 3) : 0;
     if (t < 1)
         return (1.5 * t - 2.5) * t * t + 1;
     return t < 2 ? ((-0.5 * t + 2.5) * t - 4) * t + 2 : 0;
@@ -164,8 +171,66 @@ static const struct resize_kernels *kernels_for(enum isa isa)
     }
 }
 
+static bool is_nearest(const struct resize *resize)
+{
+    return resize->interpolation == NEAREST || resize->interpolation >= MASK_NEAREST;
+}
+
+/* Finds the nearest inputs of `count` outputs from `first` on. `nearest` may be null. */
+static struct span find_nearest(int32_t in_size, int32_t out_size, enum interpolation interpolation,
+                                int32_t first, int32_t count, int32_t *nearest)
+{
+    /* Pillow adds up its steps in double precision, and torch multiplies in single. */
+    double step = (double)in_size / out_size, place = step / 2;
+    float scale = (float)in_size / (float)out_size;
+    struct span span = { 0 };
+    for (int32_t i = interpolation == NEAREST ? 0 : first; i < first + count; i++) {
+        float output = interpolation == MASK_NEAREST ? (float)i : (float)i + 0.5F;
+        int32_t input = interpolation == NEAREST ? (int32_t)place : (int32_t)(output * scale);
+        input = MIN(input, in_size - 1);
+        place += step;
+        span = (struct span){ i == first ? input : span.first, input + 1 };
+        if (nearest && i >= first)
+            nearest[i - first] = input - span.first;
+    }
+    return span;
+}
+
+static struct region find_nearest_pixels(const struct resize *resize, int32_t *columns,
+                                         int32_t *rows)
+{
+    struct region window = resize->window;
+    struct span across = find_nearest(resize->in_width, resize->out_width, resize->interpolation,
+                                      window.x, window.width, columns);
+    struct span down = find_nearest(resize->in_height, resize->out_height, resize->interpolation,
+                                    window.y, window.height, rows);
+    return (struct region){ across.first, down.first, across.end - across.first,
+                            down.end - down.first };
+}
+
+static int resize_nearest(struct resizer *resizer, const struct resize *resize,
+                          const struct pixels *in, uint8_t *out)
+{
+    size_t width = (size_t)resize->window.width, height = (size_t)resize->window.height;
+    size_t channels = in->channels;
+    int32_t *columns = scratch_get(&resizer->columns, (width + height) * sizeof *columns);
+    if (!columns)
+        return -ENOMEM;
+    find_nearest_pixels(resize, columns, columns + width);
+    for (size_t y = 0; y < height; y++) {
+        const uint8_t *row = in->data + (size_t)columns[width + y] * in->stride;
+        for (size_t x = 0; x < width; x++) {
+            size_t column = (size_t)columns[resize->mirror ? width - 1 - x : x];
+            out = pixel_copy(out, row + column * channels, channels);
+        }
+    }
+    return 0;
+}
+
 struct region resize_input(const struct resize *resize)
 {
+    if (is_nearest(resize))
+        return find_nearest_pixels(resize, NULL, NULL);
     struct axis across = axis_of(resize->in_width, resize->out_width, resize->interpolation);
     struct axis down = axis_of(resize->in_height, resize->out_height, resize->interpolation);
     struct region window = resize->window;
@@ -198,6 +263,8 @@ static struct row_block block_at(const struct pixels *in, int32_t first, uint8_t
 int resize_run(struct resizer *resizer, const struct resize *resize, const struct pixels *in,
                uint8_t *out)
 {
+    if (is_nearest(resize))
+        return resize_nearest(resizer, resize, in, out);
     const struct resize_kernels *kernels = kernels_for(resizer->isa);
     struct axis across = axis_of(resize->in_width, resize->out_width, resize->interpolation);
     struct axis down = axis_of(resize->in_height, resize->out_height, resize->interpolation);

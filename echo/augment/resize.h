@@ -4,7 +4,7 @@
 #include "base/array.h"
 #include "base/cpu.h"
 #include "base/pixels.h"
-#include "config/stream_config.h"
+#include "config/operation.h"
 
 /* Scales an image of one size to another, but computes only `window` of the result. */
 struct resize {

@@ -40,8 +40,36 @@ static struct op random_effect(struct random *random)
     op.kernel_size[0] = 2 * pick(random, 0, 12) + 1;
     op.kernel_size[1] = 2 * pick(random, 0, 12) + 1;
     op.magnitude = pick(random, 0, 30);
-    op.interpolation = pick(random, BILINEAR, NEAREST);
-    op.value.random = pick(random, 0, 1);
+    op.interpolation = pick(random, BILINEAR, BILINEAR_OR_BICUBIC);
+    if (pick(random, 0, 1))
+        op.kind = pick(random, OP_TRIVIAL_AUGMENT, OP_TIMM_RAND_AUGMENT);
+    op.policy = pick(random, POLICY_IMAGENET, POLICY_SVHN);
+    op.config = (struct timm_config){ .magnitude = 9,
+                                      .deviation = 4,
+                                      .most = 30,
+                                      .layers = 3,
+                                      .chance = 0.8,
+                                      .increasing = pick(random, 0, 1) };
+    op.value.paint = pick(random, PAINT_COLOUR, PAINT_NORMAL);
+    return op;
+}
+
+static struct op random_move(struct random *random)
+{
+    struct op op = { .kind = pick(random, OP_VERTICAL_FLIP, OP_LETTERBOX),
+                     .p = 0.9,
+                     .scale = { 1, 1 },
+                     .translate = { true, 0.3, 0.6 },
+                     .fill = { 1, 2, 3 } };
+    op.interpolation = pick(random, BILINEAR, BILINEAR_OR_BICUBIC);
+    op.degrees[0] = op.degrees[1] =
+        pick(random, 0, 1) ? pick(random, 0, 359) : 90 * pick(random, 0, 3);
+    op.expand = op.centred = op.scale_up = pick(random, 0, 1);
+    op.scale[1] = pick(random, 1, 3);
+    op.shear[pick(random, 0, 1) ? 1 : 3] = pick(random, 0, 1) * 40;
+    op.padding[pick(random, 0, 3)] = pick(random, 0, 30);
+    op.size[0] = pick(random, 1, 70);
+    op.size[1] = op.kind == OP_LETTERBOX ? pick(random, 1, 70) : 0;
     return op;
 }
 
@@ -49,13 +77,15 @@ static struct op random_op(struct random *random)
 {
     if (!pick(random, 0, 2))
         return random_effect(random);
+    if (!pick(random, 0, 2))
+        return random_move(random);
     struct op op = { .kind = pick(random, OP_RANDOM_RESIZED_CROP, OP_FLIP), .p = 0.5 };
     if (op.kind == OP_FLIP)
         return op;
     op.size[0] = pick(random, 1, 70);
     op.size[1] = op.kind == OP_RESIZE && pick(random, 0, 1) ? 0 : pick(random, 1, 130);
     op.max_size = op.size[1] ? 0 : 300;
-    op.interpolation = pick(random, BILINEAR, BICUBIC);
+    op.interpolation = pick(random, BILINEAR, MASK_NEAREST_EXACT);
     op.scale[0] = 0.08, op.scale[1] = 1, op.ratio[0] = 0.75, op.ratio[1] = 4.0 / 3;
     if (op.kind == OP_RANDOM_CROP) {
         op.pad_if_needed = true;
@@ -114,8 +144,9 @@ static void every_instruction_set_gives_the_same_bytes(struct random *random)
 {
     struct pixels image = noise(random, pick(random, 0, 3) ? 200 : 3000);
     struct op_list list = random_ops(random, 3);
-    list.ops[0].kind =
-        list.ops[0].size[1] ? pick(random, OP_RANDOM_RESIZED_CROP, OP_RESIZE) : list.ops[0].kind;
+    list.ops[0].kind = list.ops[0].ratio[0] > 0.5 && list.ops[0].size[1]
+                           ? pick(random, OP_RANDOM_RESIZED_CROP, OP_RESIZE)
+                           : list.ops[0].kind;
     struct pixels wanted = apply(ISA_SCALAR, &list, 0, list.count, &image);
     for (enum isa isa = ISA_SCALAR + 1; isa <= cpu_detect(); isa++) {
         struct pixels got = apply(isa, &list, 0, list.count, &image);

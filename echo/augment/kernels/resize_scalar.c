@@ -1,4 +1,4 @@
-#include "echo/augment/resize_kernels.h"
+#include "echo/augment/kernels/resize_kernels.h"
 
 static uint8_t blend(const uint8_t *in, size_t step, const int16_t *weights, size_t taps)
 {

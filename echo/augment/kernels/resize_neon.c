@@ -1,7 +1,7 @@
 #include <arm_neon.h>
 #include <string.h>
 
-#include "echo/augment/resize_kernels.h"
+#include "echo/augment/kernels/resize_kernels.h"
 
 enum { LANES = 4 };
 

@@ -1,6 +1,6 @@
 #include <immintrin.h>
 
-#include "echo/augment/resize_kernels.h"
+#include "echo/augment/kernels/resize_kernels.h"
 
 #define KERNEL __attribute__((target("avx512f,avx512bw,avx512vbmi,bmi2")))
 

@@ -1,7 +1,7 @@
 #include <immintrin.h>
 #include <string.h>
 
-#include "echo/augment/resize_kernels.h"
+#include "echo/augment/kernels/resize_kernels.h"
 
 #define KERNEL __attribute__((target("avx2")))
 
