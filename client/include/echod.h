@@ -1,8 +1,9 @@
 /* libechod: takes batches from a local echod through shared memory.
  *
  * Functions that return int give 0 or a negative errno, and echod_error() then has the message.
- * One thread at a time may use a trainer, but any thread may release its batches. Structs that the
- * library returns may gain members at the end. */
+ * One thread at a time may use a trainer, but any thread may release its batches, and call
+ * echod_step and echod_save_state. A forked child gets its own copies of the batches in hand.
+ * Structs that the library returns may gain members at the end. */
 #ifndef ECHOD_H
 #define ECHOD_H
 
@@ -24,14 +25,17 @@ struct echod_options {
     const char *runtime_dir; /* null: $ECHOD_DIR, else the user's own daemon, else /run/echod */
     const char *job;         /* null: from the launcher's variables, else a job of its own */
     const char *echo;        /* this job's echo settings as JSON; null: the stream's */
-    int32_t rank;            /* -1: from torchrun's or Slurm's variables, else 0 */
+    int32_t rank;            /* -1: as echod_find_rank gives it; 0 if world_size is 1 */
     int32_t world_size;      /* -1: likewise, else 1; an evaluation then stays undivided */
     uint32_t flags;
     uint32_t reconnect_ms; /* how long to wait for a daemon that has gone to come back */
+    /* A saved state to go on from, or null. With one, a trainer of this process may still hold the
+     * rank, and should be detached next. */
+    const char *state;
 };
 
 /* clang-format off */
-#define ECHOD_OPTIONS_INIT { sizeof(struct echod_options), NULL, NULL, NULL, -1, -1, 0, 60000 }
+#define ECHOD_OPTIONS_INIT { sizeof(struct echod_options), NULL, NULL, NULL, -1, -1, 0, 60000, NULL }
 /* clang-format on */
 
 struct echod_info {
@@ -42,6 +46,7 @@ struct echod_info {
     uint32_t field_count, batch_size, rank, world_size;
     uint32_t slots; /* the most batches that can be held at once */
     uint32_t evaluation;
+    const char *stream; /* one that the daemon has named may get another name at a restart */
 };
 
 enum echod_type {
@@ -109,6 +114,9 @@ const char *echod_error(void);
 /* Writes the runtime directory of the daemon that echod_attach would use. */
 int echod_find_daemon(const char *runtime_dir, char *out, size_t out_bytes);
 
+/* Reads the variables of torchrun, MPI or srun. Gives -1 for both where no launcher has set any. */
+int echod_find_rank(int32_t *rank, int32_t *world_size);
+
 /* `options` may be null. */
 int echod_attach(const char *stream, const struct echod_options *options,
                  struct echod_trainer **trainer);
@@ -135,6 +143,10 @@ unsigned echod_held(const struct echod_trainer *trainer);
 void echod_report_step(struct echod_trainer *trainer, uint64_t busy_ns, uint64_t waited_ns);
 /* 0 while echod_next is waiting for a daemon that has gone to come back. */
 int echod_connected(const struct echod_trainer *trainer);
+/* If the daemon has gone, waits for another and attaches to it, as echod_next would once the
+ * batches that were sent have run out. Call it before asking the API about this trainer's job.
+ * -ETIMEDOUT and -EINTR pass. */
+int echod_reconnect(struct echod_trainer *trainer, int timeout_ms);
 
 /* Gives the state as JSON, which the caller frees. It needs no daemon. */
 int echod_save_state(const struct echod_trainer *trainer, char **state);

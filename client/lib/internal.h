@@ -2,9 +2,11 @@
 #pragma once
 #include <errno.h>
 #include <limits.h>
+#include <poll.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <sys/types.h>
+#include <unistd.h>
 
 #include "client/include/echod.h"
 #include "client/include/protocol.h"
@@ -40,7 +42,8 @@ struct session {
     int fd; /* -1 in a forked child, which mustn't speak for its parent */
     struct session *next;
     atomic_uint references; /* the trainer's, and one for each batch held */
-    bool direct;
+    bool direct, has_asked;
+    size_t state_bytes_sent;
     struct welcome_message welcome;
     int journal_fd, definition_fd;
 
@@ -54,6 +57,7 @@ struct session {
 
 struct echod_trainer {
     struct session *session;
+    struct attempt *attempt; /* the next session, while it is being opened */
     struct attach_message request;
     char folder[PATH_MAX];
     struct welcome_message welcome; /* owns the strings of `info` */
@@ -62,7 +66,7 @@ struct echod_trainer {
     int poll_fd,
         retry_fd; /* an epoll set of the session's socket, or of this timer while it is dead */
 
-    uint64_t step;
+    _Atomic uint64_t step;      /* any thread may read it */
     int64_t taken_at, asked_at; /* 0: not since the start, a seek or the latest batch */
     bool said_waiting;
     struct trainer_message timing; /* from echod_report_step, for the next batch */
@@ -80,6 +84,20 @@ static inline int client_result(int code)
     return result < 0 ? result : -EIO;
 }
 #define client_fail(code, ...) (client_set_error(code, __VA_ARGS__), client_result(errno))
+/* The daemon's own errors mustn't pass for those that invite another try. */
+static inline int client_fail_as_told(const struct text_message *error)
+{
+    int code = error->code;
+    bool passes = code == ETIMEDOUT || code == EINTR || code == ENOBUFS || code == EAGAIN;
+    return client_fail(passes ? EIO : code, "%s", error->text);
+}
+
+static inline void close_if_open(int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}
 
 /* Returns a connected socket. Sets no message. */
 int locate_socket(const char *folder, const char *name, int type);
@@ -94,9 +112,21 @@ void wire_send(int socket, const void *message, size_t bytes);
  * Returns 0, -ETIMEDOUT, -EINTR, or -ECONNRESET when the daemon has gone. */
 int wire_receive(int socket, int64_t deadline, union message *message, int *fd);
 
-/* Takes over the socket. `state` is a saved one, or null. -ECONNRESET: the daemon went away. */
-int session_open(int socket, const struct attach_message *request, const char *state,
-                 struct session **out);
+/* One lock guards the list of sessions, their segments and journals, and which of them is a
+ * trainer's. Nothing waits while it is held. */
+void sessions_lock(void);
+void sessions_unlock(void);
+void sessions_add(struct session *session);
+void sessions_remove(const struct session *session);
+
+/* Takes over the socket. */
+int session_new(int socket, struct session **out);
+/* Asks to attach. `state` is a saved one, or null. After -EAGAIN, wait for session_awaits and call
+ * again. -ECONNRESET: the daemon went away. */
+int session_greet(struct session *session, const struct attach_message *request, const char *state);
+struct pollfd session_awaits(const struct session *session);
+/* Drops a reference. */
+void session_drop(struct session *session);
 void session_tell(const struct session *session, struct trainer_message message);
 /* Leaves the job, and drops the trainer's reference. */
 void session_leave(struct session *session);
@@ -106,6 +136,19 @@ void session_remove_segment(struct session *session, uint32_t id);
 /* Makes the session the trainer's, in place of any other. */
 void trainer_adopt(struct echod_trainer *trainer, struct session *session);
 int trainer_check(const struct echod_trainer *trainer);
+/* Gives a wait that ended early the message `not_yet`, and makes any other failure final. */
+int trainer_conclude(struct echod_trainer *trainer, int result, const char *not_yet);
+
+/* -ECONNRESET from these means that no daemon is there. */
+int attempt_begin(struct echod_trainer *trainer, const char *state);
+/* After -EAGAIN, wait for attempt_awaits and call again. Any other result ends the attempt. */
+int attempt_advance(struct echod_trainer *trainer);
+struct pollfd attempt_awaits(const struct attempt *attempt);
+bool attempt_was_answered(const struct attempt *attempt);
+void attempt_end(struct echod_trainer *trainer);
+
+/* Returns `before`, the file's text and `after` as one string, or null. */
+char *resume_read_between(const char *before, int fd, const char *after);
 /* Starts the wait for a daemon to come back. */
 void resume_note_loss(struct echod_trainer *trainer);
 /* Tries until `deadline`. Returns 0, -ETIMEDOUT, -EINTR, or a final failure. */

@@ -5,10 +5,10 @@ noinst_LTLIBRARIES = libclient.la
 libechod_la_SOURCES =
 libechod_la_LIBADD = libclient.la
 libclient_la_SOURCES = \
-	%D%/batch.c %D%/error.c %D%/internal.h %D%/launcher.c %D%/locate.c %D%/normalize.c \
-	%D%/normalize.h %D%/resume.c %D%/session.c %D%/trainer.c %D%/wire.c \
+	%D%/attempt.c %D%/batch.c %D%/error.c %D%/fork.c %D%/internal.h %D%/launcher.c %D%/locate.c \
+	%D%/normalize.c %D%/normalize.h %D%/resume.c %D%/session.c %D%/trainer.c %D%/wire.c \
 	client/include/protocol.h client/include/runtime_dir.h
-libechod_la_LDFLAGS = -version-info 1:0:0 -Wl,--version-script=$(srcdir)/client/lib/libechod.map
+libechod_la_LDFLAGS = -version-info 2:0:1 -Wl,--version-script=$(srcdir)/client/lib/libechod.map
 EXTRA_libechod_la_DEPENDENCIES = client/lib/libechod.map
 
 EXTRA_DIST += %D%/libechod.map

@@ -1,26 +1,23 @@
 /* Saving and loading a trainer's state, and attaching with it to a restarted daemon. */
 #include <inttypes.h>
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
 #include "client/lib/internal.h"
 
-#define RETRY_NS (50 * MILLISECOND)
+#define RETRY_NS (20 * MILLISECOND)
 
-/* Returns `before`, the file's text and `after` as one string, or null. */
-static char *read_between(const char *before, int fd, const char *after)
+char *resume_read_between(const char *before, int fd, const char *after)
 {
-    struct stat status;
-    if (fstat(fd, &status) < 0 || !status.st_size)
+    /* Unlike fstat, this waits for the end of an append that the daemon has begun. */
+    off_t end = lseek(fd, 0, SEEK_HOLE);
+    if (end <= 0)
         return NULL;
-    size_t length = (size_t)status.st_size;
+    size_t length = (size_t)end;
     char *text = malloc(strlen(before) + length + strlen(after) + 1);
     char *middle = text ? stpcpy(text, before) : NULL;
     if (!text || pread(fd, middle, length, 0) != (ssize_t)length) {
@@ -34,78 +31,21 @@ static char *read_between(const char *before, int fd, const char *after)
 int echod_save_state(const struct echod_trainer *trainer, char **state)
 {
     char step[40];
-    snprintf(step, sizeof step, "{\"step\":%" PRIu64 ",", trainer->step);
-    *state = read_between(step, trainer->session->journal_fd, "]}");
+    sessions_lock();
+    snprintf(step, sizeof step, "{\"step\":%" PRIu64 ",", echod_step(trainer));
+    *state = resume_read_between(step, trainer->session->journal_fd, "]}");
+    sessions_unlock();
     return *state ? 0 : client_fail(ENOMEM, "cannot put the state together: %m");
-}
-
-static bool send_all(int socket, const char *text)
-{
-    for (size_t left = strlen(text); left;) {
-        ssize_t sent = send(socket, text, left, MSG_NOSIGNAL);
-        if (sent < 0 && errno != EINTR)
-            return false;
-        text += sent < 0 ? 0 : sent;
-        left -= sent < 0 ? 0 : (size_t)sent;
-    }
-    return true;
-}
-
-/* A new daemon knows only the streams of its config file. Waits while the source is indexed. */
-static int make_stream_again(const struct echod_trainer *trainer)
-{
-    char head[100], reply[WIRE_TEXT_BYTES] = "";
-    char *body = read_between("", trainer->session->definition_fd, "");
-    if (!body)
-        return client_fail(ENOMEM, "cannot read the stream's settings: %m");
-    snprintf(head, sizeof head, "POST /v1/streams HTTP/1.0\r\nContent-Length: %zu\r\n\r\n",
-             strlen(body));
-    int socket = locate_socket(trainer->folder, API_SOCKET_NAME, SOCK_STREAM);
-    ssize_t got = socket >= 0 && send_all(socket, head) && send_all(socket, body);
-    for (size_t used = 0; got > 0 || (got < 0 && errno == EINTR); used += got < 0 ? 0 : (size_t)got)
-        got = read(socket, reply + used, sizeof reply - 1 - used);
-    free(body);
-    if (socket >= 0)
-        close(socket);
-
-    const char *status = strchr(reply, ' '), *message = strstr(reply, "\"message\": ");
-    if (!status)
-        return -ECONNRESET;
-    message = message ? message + strlen("\"message\": ") : "";
-    return status[1] == '2'
-               ? 0
-               : client_fail(EIO, "the restarted daemon can't make the stream again: %.*s",
-                             (int)strcspn(message, "\n"), message);
-}
-
-/* -ECONNRESET means that no daemon is there. */
-static int attach_with(struct echod_trainer *trainer, const char *state)
-{
-    struct attach_message request = trainer->request;
-    struct session *session;
-    request.flags |= ATTACH_REPLACING;
-    int socket = locate_socket(trainer->folder, DATA_SOCKET_NAME, SOCK_SEQPACKET);
-    if (socket < 0)
-        return client_fail(ECONNRESET, "no daemon is running in %s", trainer->folder);
-    int result = session_open(socket, &request, state, &session);
-    if (result == 0)
-        trainer_adopt(trainer, session);
-    return result == -ERESTART ? -ECONNRESET : result;
-}
-
-static int attach_again(struct echod_trainer *trainer, const char *state)
-{
-    int result = attach_with(trainer, state);
-    if (result != -ENOENT)
-        return result;
-    result = make_stream_again(trainer);
-    return result < 0 ? result : attach_with(trainer, state);
 }
 
 int echod_load_state(struct echod_trainer *trainer, const char *state)
 {
     int result = trainer_check(trainer);
-    return result < 0 ? result : attach_again(trainer, state);
+    if (result < 0 || (result = attempt_begin(trainer, state)) < 0)
+        return result;
+    while ((result = attempt_advance(trainer)) == -EAGAIN)
+        poll((struct pollfd[]){ attempt_awaits(trainer->attempt) }, 1, -1);
+    return result;
 }
 
 void resume_note_loss(struct echod_trainer *trainer)
@@ -116,38 +56,61 @@ void resume_note_loss(struct echod_trainer *trainer)
     timerfd_settime(trainer->retry_fd, 0, &(struct itimerspec){ retry, retry }, NULL);
 }
 
+/* -EAGAIN: not yet. */
 static int try_once(struct echod_trainer *trainer)
 {
-    char *state;
     uint64_t ticks;
-    if (read(trainer->retry_fd, &ticks, sizeof ticks) < 0)
-        return -ECONNRESET; /* the next try isn't due */
-    int result = echod_save_state(trainer, &state);
-    if (result == 0)
-        result = attach_again(trainer, state);
-    free(state);
-    return result;
+    int result = read(trainer->retry_fd, &ticks, sizeof ticks) < 0 ? -EAGAIN : 0;
+    if (result == 0 && !trainer->attempt) {
+        char *state;
+        if ((result = echod_save_state(trainer, &state)) == 0)
+            result = attempt_begin(trainer, state);
+        free(state);
+    }
+    if (trainer->attempt)
+        result = attempt_advance(trainer);
+    return result == -ECONNRESET ? -EAGAIN : result;
 }
 
 int resume_reconnect(struct echod_trainer *trainer, int64_t deadline)
 {
     int result;
-    while ((result = try_once(trainer)) == -ECONNRESET) {
+    while ((result = try_once(trainer)) == -EAGAIN) {
         int64_t now = wire_now(),
                 left = deadline < 0 || deadline - now > RETRY_NS ? RETRY_NS : deadline - now;
-        if (now - trainer->lost_at >= trainer->reconnect_ns)
+        /* The daemon is back, and indexing the source takes as long as it takes. */
+        bool answered = trainer->attempt && attempt_was_answered(trainer->attempt);
+        if (!answered && now - trainer->lost_at >= trainer->reconnect_ns) {
+            attempt_end(trainer);
             return client_fail(
                 ECONNRESET,
                 "the daemon has gone away, and none came back in %s within %g seconds; "
                 "see its log, and start it again",
                 trainer->folder, (double)trainer->reconnect_ns / SECOND);
+        }
         if (left <= 0)
             return -ETIMEDOUT;
-        if (ppoll(&(struct pollfd){ trainer->retry_fd, POLLIN, 0 }, 1,
-                  &(struct timespec){ 0, left }, NULL) < 0)
+        struct pollfd events[] = { { trainer->retry_fd, POLLIN, 0 }, { -1, 0, 0 } };
+        if (trainer->attempt)
+            events[1] = attempt_awaits(trainer->attempt);
+        if (ppoll(events, 2, &(struct timespec){ 0, left }, NULL) < 0)
             return -EINTR;
     }
     return result;
+}
+
+int echod_reconnect(struct echod_trainer *trainer, int timeout_ms)
+{
+    struct pollfd socket = { trainer->session->fd, 0, 0 };
+    if (socket.fd < 0 || trainer->failure)
+        return trainer->lost_at ? trainer_check(trainer) : 0;
+    if (!trainer->lost_at && poll(&socket, 1, 0) > 0)
+        resume_note_loss(trainer);
+    if (!trainer->lost_at)
+        return 0;
+    int64_t deadline = timeout_ms < 0 ? -1 : wire_now() + timeout_ms * MILLISECOND;
+    return trainer_conclude(trainer, resume_reconnect(trainer, deadline),
+                            "the daemon isn't back yet");
 }
 
 int echod_connected(const struct echod_trainer *trainer)

@@ -1,46 +1,12 @@
 /* One connection to a daemon, and the memory that it has shared. */
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
+#include <sys/socket.h>
 
 #include "client/lib/internal.h"
 
 #define LEAVE_WAIT_NS (2 * SECOND)
-
-/* A forked child closes its copies of the sockets. They would keep a killed parent attached. */
-static pthread_mutex_t sessions_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct session *sessions;
-
-static void lock_sessions(void)
-{
-    pthread_mutex_lock(&sessions_lock);
-}
-
-static void unlock_sessions(void)
-{
-    pthread_mutex_unlock(&sessions_lock);
-}
-
-static void close_if_open(int *fd)
-{
-    if (*fd >= 0)
-        close(*fd);
-    *fd = -1;
-}
-
-static void disown_sessions(void)
-{
-    for (struct session *session = sessions; session; session = session->next)
-        close_if_open(&session->fd);
-    unlock_sessions();
-}
-
-__attribute__((constructor)) static void watch_forks(void)
-{
-    pthread_atfork(lock_sessions, unlock_sessions, disown_sessions);
-}
 
 static int map(struct echod_memory *memory, int fd, size_t bytes, bool writable)
 {
@@ -54,39 +20,44 @@ static int map(struct echod_memory *memory, int fd, size_t bytes, bool writable)
 
 int session_add_segment(struct session *session, const struct segment_message *message, int fd)
 {
+    struct segment added = { .id = message->id };
+    int result = map(&added.memory, fd, message->bytes, false);
+    if (result < 0)
+        return result;
+    sessions_lock();
     struct segment *segments =
         realloc(session->segments, (session->segment_count + 1) * sizeof *segments);
+    if (segments) {
+        session->segments = segments;
+        segments[session->segment_count++] = added;
+    }
+    sessions_unlock();
     if (!segments)
-        return client_fail(ENOMEM, "%m");
-    session->segments = segments;
-    segments[session->segment_count].id = message->id;
-    int result = map(&segments[session->segment_count].memory, fd, message->bytes, false);
-    session->segment_count += result == 0;
-    return result;
+        munmap(added.memory.start, added.memory.bytes);
+    return segments ? 0 : client_fail(ENOMEM, "%m");
 }
 
 void session_remove_segment(struct session *session, uint32_t id)
 {
+    sessions_lock();
     for (size_t i = 0; i < session->segment_count; i++) {
         if (session->segments[i].id == id) {
             munmap(session->segments[i].memory.start, session->segments[i].memory.bytes);
             session->segments[i] = session->segments[--session->segment_count];
-            return;
+            break;
         }
     }
+    sessions_unlock();
 }
 
-static void drop_reference(struct session *session)
+void session_drop(struct session *session)
 {
     if (atomic_fetch_sub(&session->references, 1) > 1)
         return;
-    lock_sessions();
-    struct session **link = &sessions;
-    while (*link != session)
-        link = &(*link)->next;
-    *link = session->next;
+    sessions_lock();
+    sessions_remove(session);
     close_if_open(&session->fd);
-    unlock_sessions();
+    sessions_unlock();
 
     while (session->segment_count)
         session_remove_segment(session, session->segments[0].id);
@@ -119,24 +90,24 @@ static int accept_welcome(struct session *session, const struct welcome_message 
     return map(&session->ring, ring_fd, welcome->slot_count * welcome->slot_bytes, true);
 }
 
-static int await_welcome(struct session *session)
+static int receive_welcome(struct session *session)
 {
     int result = 0;
-    while (result == -EINTR || (result == 0 && !session->ring.start)) {
+    while (result == 0 && !session->ring.start) {
         union message message;
         int fd;
-        result = wire_receive(session->fd, -1, &message, &fd);
+        result = wire_receive(session->fd, 0, &message, &fd);
         if (result == -ECONNRESET)
             return client_fail(ECONNRESET, "the daemon has gone away; see its log");
         if (result < 0)
-            continue;
+            return -EAGAIN;
         if (message.type == MESSAGE_JOURNAL || message.type == MESSAGE_DEFINITION) {
             *(message.type == MESSAGE_JOURNAL ? &session->journal_fd : &session->definition_fd) =
                 fd;
             continue;
         }
         if (message.type == MESSAGE_ERROR)
-            result = client_fail(message.text.code, "%s", message.text.text);
+            result = client_fail_as_told(&message.text);
         else if (message.type == MESSAGE_WELCOME)
             result = accept_welcome(session, &message.welcome, fd);
         close_if_open(&fd);
@@ -144,23 +115,43 @@ static int await_welcome(struct session *session)
     return result;
 }
 
-static void send_state(int socket, const char *state)
+/* Any other failure means that the daemon has gone, which the next receive reports. */
+static bool send_if_room(int socket, const void *message, size_t bytes)
 {
-    size_t left = strlen(state);
-    do {
-        struct text_message part = { .type = MESSAGE_STATE_PART };
-        size_t length = left < sizeof part.text ? left : sizeof part.text;
-        memcpy(part.text, state, length);
-        wire_send(socket, &part, sizeof part);
-        state += length;
-        left -= length;
-    } while (left);
+    return send(socket, message, bytes, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0 || errno != EAGAIN;
 }
 
-int session_open(int socket, const struct attach_message *request, const char *state,
-                 struct session **out)
+/* A state goes first, in parts. Its terminator counts, so that even an empty one is sent. */
+static bool send_request(struct session *session, const struct attach_message *request,
+                         const char *state)
 {
-    struct session *session = calloc(1, sizeof *session);
+    for (size_t bytes = state ? strlen(state) + 1 : 0; session->state_bytes_sent < bytes;) {
+        struct text_message part = { .type = MESSAGE_STATE_PART };
+        size_t left = bytes - session->state_bytes_sent;
+        memcpy(part.text, state + session->state_bytes_sent,
+               left < sizeof part.text ? left : sizeof part.text);
+        if (!send_if_room(session->fd, &part, sizeof part))
+            return false;
+        session->state_bytes_sent += sizeof part.text;
+    }
+    return send_if_room(session->fd, request, sizeof *request);
+}
+
+int session_greet(struct session *session, const struct attach_message *request, const char *state)
+{
+    session->direct = request->flags & ATTACH_DIRECT;
+    session->has_asked = session->has_asked || send_request(session, request, state);
+    return receive_welcome(session);
+}
+
+struct pollfd session_awaits(const struct session *session)
+{
+    return (struct pollfd){ session->fd, session->has_asked ? POLLIN : POLLIN | POLLOUT, 0 };
+}
+
+int session_new(int socket, struct session **out)
+{
+    struct session *session = *out = calloc(1, sizeof *session);
     if (!session) {
         close(socket);
         return client_fail(ENOMEM, "%m");
@@ -168,21 +159,10 @@ int session_open(int socket, const struct attach_message *request, const char *s
     session->fd = socket;
     session->journal_fd = session->definition_fd = -1;
     session->references = 1;
-    session->direct = request->flags & ATTACH_DIRECT;
-    lock_sessions();
-    session->next = sessions;
-    sessions = session;
-    unlock_sessions();
-
-    if (state)
-        send_state(socket, state);
-    wire_send(socket, request, sizeof *request);
-    int result = await_welcome(session);
-    if (result < 0)
-        drop_reference(session);
-    else
-        *out = session;
-    return result;
+    sessions_lock();
+    sessions_add(session);
+    sessions_unlock();
+    return 0;
 }
 
 /* Waits for the daemon's word, so that the caller can at once reuse the rank or change the stream.
@@ -197,7 +177,7 @@ void session_leave(struct session *session)
         close_if_open(&fd);
         waiting = result == 0 ? message.type != MESSAGE_LEFT : result == -EINTR;
     }
-    drop_reference(session);
+    session_drop(session);
 }
 
 void echod_release(struct echod_batch *batch)
@@ -207,5 +187,5 @@ void echod_release(struct echod_batch *batch)
     struct session *session = batch->session;
     session_tell(session, (struct trainer_message){ .type = MESSAGE_RELEASE,
                                                     .slot = (uint32_t)(batch - session->batches) });
-    drop_reference(session);
+    session_drop(session);
 }

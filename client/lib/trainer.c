@@ -17,16 +17,22 @@ static void forget_timing(struct echod_trainer *trainer)
 
 void trainer_adopt(struct echod_trainer *trainer, struct session *session)
 {
-    if (trainer->session) {
-        epoll_ctl(trainer->poll_fd, EPOLL_CTL_DEL, trainer->session->fd, NULL);
-        session_leave(trainer->session);
-    }
+    struct session *old = trainer->session;
+    sessions_lock();
     trainer->session = session;
+    trainer->step = session->welcome.step;
+    sessions_unlock();
+    if (old) {
+        epoll_ctl(trainer->poll_fd, EPOLL_CTL_DEL, old->fd, NULL);
+        if (trainer->lost_at)
+            session_drop(old);
+        else
+            session_leave(old);
+    }
     epoll_ctl(trainer->poll_fd, EPOLL_CTL_ADD, session->fd,
               &(struct epoll_event){ .events = EPOLLIN });
     timerfd_settime(trainer->retry_fd, 0, &(struct itimerspec){ 0 }, NULL);
     trainer->lost_at = 0;
-    trainer->step = session->welcome.step;
     forget_timing(trainer);
 
     const struct welcome_message *welcome =
@@ -43,7 +49,8 @@ void trainer_adopt(struct echod_trainer *trainer, struct session *session)
                                          .rank = welcome->rank,
                                          .world_size = welcome->world_size,
                                          .slots = welcome->slot_count,
-                                         .evaluation = !!(welcome->flags & WELCOME_EVAL) };
+                                         .evaluation = !!(welcome->flags & WELCOME_EVAL),
+                                         .stream = trainer->request.stream };
 }
 
 static int write_request(const char *stream, const struct echod_options *options,
@@ -53,6 +60,8 @@ static int write_request(const char *stream, const struct echod_options *options
         (struct attach_message){ .type = MESSAGE_ATTACH,
                                  .version = PROTOCOL_VERSION,
                                  .flags = options->flags & ECHOD_DIRECT ? ATTACH_DIRECT : 0 };
+    if (options->state)
+        request->flags |= ATTACH_REPLACING;
     if (options->flags & ~ECHOD_DIRECT)
         return client_fail(EINVAL, "flags: %#x has one that this libechod lacks", options->flags);
     if (!stream ||
@@ -83,9 +92,15 @@ static int attach(struct echod_trainer *trainer, const char *stream,
     if (!realpath(folder, trainer->folder))
         memcpy(trainer->folder, folder, sizeof folder);
     struct session *session;
-    int result = session_open(socket, &trainer->request, NULL, &session);
+    int result = session_new(socket, &session);
+    if (result < 0)
+        return result;
+    while ((result = session_greet(session, &trainer->request, options->state)) == -EAGAIN)
+        poll((struct pollfd[]){ session_awaits(session) }, 1, -1);
     if (result == 0)
         trainer_adopt(trainer, session);
+    else
+        session_drop(session);
     return result;
 }
 
@@ -113,6 +128,7 @@ void echod_detach(struct echod_trainer *trainer)
 {
     if (!trainer)
         return;
+    attempt_end(trainer);
     if (trainer->session)
         session_leave(trainer->session);
     if (trainer->poll_fd >= 0)
@@ -127,6 +143,17 @@ int trainer_check(const struct echod_trainer *trainer)
     if (trainer->session->fd < 0)
         return client_fail(ECHILD, "this trainer belongs to the parent process; attach another");
     return trainer->failure ? client_fail(-trainer->failure, "%s", trainer->failure_text) : 0;
+}
+
+int trainer_conclude(struct echod_trainer *trainer, int result, const char *not_yet)
+{
+    if (result == -ETIMEDOUT || result == -EINTR)
+        return client_fail(-result, "%s: %m", not_yet);
+    if (result < 0) {
+        trainer->failure = result;
+        snprintf(trainer->failure_text, sizeof trainer->failure_text, "%s", echod_error());
+    }
+    return result;
 }
 
 void echod_report_step(struct echod_trainer *trainer, uint64_t busy_ns, uint64_t waited_ns)
@@ -181,19 +208,17 @@ static int handle(struct echod_trainer *trainer, const union message *message, i
         return session_add_segment(trainer->session, &message->segment, *fd);
     case MESSAGE_JOURNAL: {
         int replaced = trainer->session->journal_fd;
+        sessions_lock();
         trainer->session->journal_fd = *fd;
+        sessions_unlock();
         *fd = replaced;
         return 0;
     }
     case MESSAGE_SEGMENT_GONE:
         session_remove_segment(trainer->session, message->segment.id);
         return 0;
-    case MESSAGE_ERROR: {
-        /* The daemon's own errors mustn't pass for those that invite another try. */
-        int code = message->text.code;
-        bool passes = code == ETIMEDOUT || code == EINTR || code == ENOBUFS;
-        return client_fail(passes ? EIO : code, "%s", message->text.text);
-    }
+    case MESSAGE_ERROR:
+        return client_fail_as_told(&message->text);
     default:
         return 0;
     }
@@ -235,13 +260,7 @@ int echod_next(struct echod_trainer *trainer, int timeout_ms, struct echod_batch
     while (result == 0 && !*batch)
         result = trainer->lost_at ? resume_reconnect(trainer, deadline)
                                   : receive(trainer, deadline, batch);
-    if (result == -ETIMEDOUT || result == -EINTR)
-        return client_fail(-result, "no batch has come yet: %m");
-    if (result < 0) {
-        trainer->failure = result;
-        snprintf(trainer->failure_text, sizeof trainer->failure_text, "%s", echod_error());
-    }
-    return result;
+    return trainer_conclude(trainer, result, "no batch has come yet");
 }
 
 int echod_seek(struct echod_trainer *trainer, uint64_t step)
@@ -256,6 +275,7 @@ int echod_seek(struct echod_trainer *trainer, uint64_t step)
                            "step: the job changed its world size at step %ju, and can't go "
                            "back before that",
                            (uintmax_t)trainer->welcome.earliest_step);
+    attempt_end(trainer); /* its state has the old step */
     session_tell(trainer->session, (struct trainer_message){ .type = MESSAGE_SEEK, .step = step });
     trainer->session->seeks++;
     trainer->step = step;
