@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import functools
+import operator
 import os
+import types
 from ctypes import (
     POINTER,
     c_char_p,
@@ -36,6 +39,7 @@ class Options(ctypes.Structure):
         ("world_size", c_int32),
         ("flags", c_uint32),
         ("reconnect_ms", c_uint32),
+        ("state", c_char_p),
     )
 
 
@@ -51,6 +55,7 @@ class Info(ctypes.Structure):
         ("world_size", c_uint32),
         ("slots", c_uint32),
         ("evaluation", c_uint32),
+        ("stream", c_char_p),
     )
 
 
@@ -110,13 +115,15 @@ def _declare(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> A
 
 attach = _declare(_blocking, "attach", c_int, c_char_p, POINTER(Options), POINTER(c_void_p))
 detach = _declare(_blocking, "detach", None, c_void_p)
-next_batch = _declare(_blocking, "next", c_int, c_void_p, c_int, POINTER(c_void_p))
-load_state = _declare(_blocking, "load_state", c_int, c_void_p, c_char_p)
 convert = _declare(_blocking, "convert", c_int, POINTER(Tensor), POINTER(Format), c_void_p)
+next_batch = _declare(_instant, "next", c_int, c_void_p, c_int, POINTER(c_void_p))  # timeout 0
+reconnect = _declare(_instant, "reconnect", c_int, c_void_p, c_int)  # likewise
+fd = _declare(_instant, "fd", c_int, c_void_p)
+find_rank = _declare(_instant, "find_rank", c_int, POINTER(c_int32), POINTER(c_int32))
 connected = _declare(_instant, "connected", c_int, c_void_p)
 report_step = _declare(_instant, "report_step", None, c_void_p, c_uint64, c_uint64)
 _save_state = _declare(_instant, "save_state", c_int, c_void_p, POINTER(c_void_p))
-info = _declare(_instant, "info", POINTER(Info), c_void_p)
+_info = _declare(_instant, "info", POINTER(Info), c_void_p)
 step = _declare(_instant, "step", c_uint64, c_void_p)
 seek = _declare(_instant, "seek", c_int, c_void_p, c_uint64)
 held = _declare(_instant, "held", c_uint, c_void_p)
@@ -124,12 +131,34 @@ batch_info = _declare(_instant, "batch_info", c_void_p, c_void_p)
 field = _declare(_instant, "field", POINTER(Tensor), c_void_p, c_char_p)
 release = _declare(_instant, "release", None, c_void_p)
 _error = _declare(_instant, "error", c_char_p)
+_free = ctypes.PyDLL(None).free
 _find_daemon = _declare(_blocking, "find_daemon", c_int, c_char_p, c_char_p, c_size_t)
+
+
+class Owner:
+    """Holds a pointer of the library's, and can be passed in its place."""
+
+    handle: Any = None  # should Ctrl-C end __init__
+    _as_parameter_ = property(operator.attrgetter("handle"))
+
+    def __init__(self) -> None:
+        self.handle = c_void_p()
+
+
+def finalizer(function: Any) -> Any:
+    """Makes an Owner's `__del__`. One written in Python would swallow a Ctrl-C that came in it."""
+    return property(functools.partial(types.MethodType, function))
+
+
+def _failure(code: int) -> Error:
+    failure = Error(_error().decode(errors="replace"))
+    failure._code = code
+    return failure
 
 
 def check(result: int) -> None:
     if result < 0:
-        raise Error(_error().decode(errors="replace"))
+        raise _failure(-result)
 
 
 def find_daemon(runtime_dir: str | os.PathLike[str] | None) -> str:
@@ -138,10 +167,16 @@ def find_daemon(runtime_dir: str | os.PathLike[str] | None) -> str:
     return os.path.abspath(os.fsdecode(found.value))
 
 
-def save_state(handle: c_void_p) -> bytes:
+def copy_info(trainer: Owner) -> Any:
+    info = _info(trainer)[0]
+    values = {name: getattr(info, name) for name, *_ in Info._fields_}
+    return types.SimpleNamespace(**{**values, "field_names": info.field_names[: info.field_count]})
+
+
+def save_state(trainer: Owner) -> bytes:
     text = c_void_p()
-    check(_save_state(handle, text))
+    check(_save_state(trainer, text))
     try:
         return ctypes.string_at(text)
     finally:
-        ctypes.CDLL(None).free(text)
+        _free(text)

@@ -1,12 +1,15 @@
-"""A trainer's place in its job, where torch.distributed knows it. libechod reads the variables."""
+"""A trainer's place in its job: from its arguments, torch.distributed, or its launcher."""
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import hashlib
 import os
 import sys
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
+from . import _native
 from .errors import Error
 
 
@@ -16,18 +19,71 @@ def distributed() -> Any:
     return module if module and module.is_available() and module.is_initialized() else None
 
 
-def place(rank: int | None, world_size: int | None, evaluation: bool) -> tuple[int, int]:
-    """-1 leaves a value to the launcher's variables."""
-    for name, value, least in (("rank", rank, 0), ("world_size", world_size, 1)):
-        if value is not None and not (hasattr(value, "__index__") and least <= value < 2**31):
-            raise Error(f"{name}: want a whole number from {least}, got {value!r}")
-    if evaluation and world_size is None:
-        return 0, 1
+class Place(NamedTuple):
+    rank: int
+    world_size: int
+    # Why the rank is only a stand-in, with which no batch may be taken.
+    doubt: str = ""
+
+    def __str__(self) -> str:
+        return f"rank {self.rank} of {self.world_size}"
+
+
+def launched() -> Place | None:
+    """What torch.distributed or else the launcher's variables say at present."""
     if group := distributed():
-        world_size = group.get_world_size() if world_size is None else world_size
-        if rank is None and world_size > 1:
-            rank = group.get_rank()
-    return -1 if rank is None else rank, -1 if world_size is None else world_size
+        return Place(group.get_rank(), group.get_world_size())
+    rank, world_size = ctypes.c_int32(), ctypes.c_int32()
+    _native.check(_native.find_rank(rank, world_size))
+    return Place(rank.value, world_size.value) if rank.value >= 0 else None
+
+
+class Given(NamedTuple):
+    """A loader's arguments."""
+
+    rank: int | None
+    world_size: int | Literal["auto"] | None
+
+    def check(self) -> None:
+        world_size = None if self.world_size == "auto" else self.world_size
+        for name, value, least in (("rank", self.rank, 0), ("world_size", world_size, 1)):
+            if value is not None and not (hasattr(value, "__index__") and least <= value < 2**31):
+                raise Error(f"{name}: want a whole number from {least}, got {value!r}")
+
+    def fixed(self, evaluation: bool) -> Place | None:
+        """The place, where no launcher has a say in it."""
+        if self.world_size is None or self.world_size == "auto":
+            return Place(0, 1) if evaluation and self.world_size is None else None
+        if self.rank is None and self.world_size > 1:
+            return None
+        return Place(self.rank or 0, self.world_size)
+
+    def place(self, evaluation: bool) -> Place:
+        if fixed := self.fixed(evaluation):
+            return fixed
+        found = launched()
+        if self.world_size is None or self.world_size == "auto":
+            rank, world_size, _ = found or (0, 1, "")
+            if (
+                not found
+                and self.rank is None
+                and os.environ.get("WORLD_SIZE", "") not in ("", "1")
+            ):
+                return Place(0, 1, "WORLD_SIZE is set, but RANK isn't")
+            return Place(rank if self.rank is None else self.rank, world_size)
+        if found and found.world_size == self.world_size:
+            return found
+        started = f"the launcher has started {found.world_size}" if found else "no launcher is seen"
+        return Place(0, self.world_size, f"world_size is {self.world_size}, but {started}")
+
+    def has_peers(self) -> bool:
+        """Whether other ranks run beside this process, whatever part this loader reads."""
+        processes = sys.modules.get("multiprocessing")
+        if self.world_size not in (None, "auto", 1) or (processes and processes.parent_process()):
+            return True
+        with contextlib.suppress(Error):  # damaged variables matter only where they give the rank
+            return (launched() or Place(0, 1)).world_size > 1
+        return False
 
 
 def job() -> str | None:

@@ -80,17 +80,10 @@ class Batch(Mapping[str, Any]):
         return f"<echod.Batch step={self.step} rows={len(self.ids)} fields={list(self._fields)}>"
 
 
-class Lease:
+class Lease(_native.Owner):
     """Holds a native batch, and releases it when the last array on it has gone."""
 
-    __slots__ = ("handle",)
-    _release = _native.release  # module globals may be gone at exit
-
-    def __init__(self) -> None:
-        self.handle = ctypes.c_void_p()
-
-    def __del__(self) -> None:
-        self._release(self.handle)
+    __del__ = _native.finalizer(_native.release)
 
 
 class _Memory:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -9,19 +10,23 @@ import tempfile
 import time
 from pathlib import Path
 
-from . import _native, _programs
+from . import _cores, _native, _programs
 from .errors import Error
 
 _IDLE_EXIT_SECONDS = 60
 _START_SECONDS = 10
 
 
-def start_own() -> str:
+def start_own(among_ranks: bool) -> str:
     """Returns the runtime directory. Of ranks that race here, the directory's lock picks one."""
     command = [_programs.find("echod"), "--background", "--idle-exit", str(_IDLE_EXIT_SECONDS)]
     deadline = time.monotonic() + _START_SECONDS
     while True:
-        started = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        # It serves all the ranks, and sizes its workers from the cores that it inherits.
+        with _cores.of_job() if among_ranks else contextlib.nullcontext():
+            started = subprocess.run(
+                command, stdin=subprocess.DEVNULL, capture_output=True, text=True
+            )
         try:
             return _native.find_daemon(None)
         except Error:

@@ -4,6 +4,8 @@
 class Error(Exception):
     """A failure, with the daemon's message where it came from there."""
 
+    _code = 0  # libechod's errno value
+
 
 class BadSampleWarning(UserWarning):
     """A sample was replaced by another, or dropped from an evaluation."""

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import ctypes
 import errno
-import json
+import functools
 import os
-import sys
 import threading
+import time
 import warnings
 import weakref
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal
 
 from . import _api, _native, _ranks, _source, daemon
-from .batch import Batch, Lease, Unpacker
-from .errors import BadSampleWarning, Error, StallWarning
-
-# Waits are cut into pieces, so that Ctrl-C works whichever thread the signal reaches.
-_WAIT_MS = 100
-_STALL_SECONDS = 30
-# Beyond this many held slots, batches are copied, so the daemon keeps slots to fill.
-_FREE_SLOTS, _ALWAYS_HELD = 4, 2
+from ._attachment import Attachment, Request
+from .batch import Batch, Unpacker
+from .errors import BadSampleWarning, Error
 
 # A retune at a step this far past the foremost rank's is ahead of all that daemons have fixed.
 _RETUNE_LEAD = 6
+# How long a rank waits for the others of a named job to give up the places that they began with.
+_PEERS_SECONDS = 60
 
 _loaders: weakref.WeakSet[Loader] = weakref.WeakSet()
 
@@ -32,10 +28,25 @@ _loaders: weakref.WeakSet[Loader] = weakref.WeakSet()
 def _unlock_in_child() -> None:
     """The thread that held a lock at the fork doesn't exist in the child."""
     for loader in _loaders:
-        loader._lock = threading.Lock()
+        loader._lock = threading.RLock()
 
 
 os.register_at_fork(after_in_child=_unlock_in_child)
+
+
+def _find_or_start(given: _ranks.Given) -> str:
+    try:
+        return _native.find_daemon(None)
+    except Error:
+        return daemon.start_own(given.has_peers())
+
+
+def _find_or_create(runtime_dir: str, name: str | None, settings: dict[str, Any]) -> dict[str, Any]:
+    if name and not settings:
+        return _api.request(runtime_dir, "GET", _api.stream_path(name))
+    if "source" in settings:
+        settings["source"] = _source.resolve(settings["source"])
+    return _api.request(runtime_dir, "POST", "/v1/streams", {**settings, "name": name})
 
 
 class Loader:
@@ -45,95 +56,170 @@ class Loader:
     without a name that stream goes away once idle. `echo=` affects this job alone. With `direct`,
     an image field is a list of read-only rows that stay in the echo store. If the daemon goes
     away, the loader waits `reconnect` seconds for another.
+
+    Until its first batch, it follows torch.distributed and the launcher to whichever rank they
+    give it. `step`, `state_dict` and `close` never wait for a batch, so any thread and any signal
+    handler may call them.
     """
 
-    _handle: ctypes.c_void_p | None = None
+    _closed = True
 
     def __init__(
         self,
         name: str | None = None,
         *,
         rank: int | None = None,
-        world_size: int | None = None,
+        world_size: int | Literal["auto"] | None = None,
         job: str | None = None,
         runtime_dir: str | os.PathLike[str] | None = None,
         direct: bool = False,
         reconnect: float = 60,
         **settings: Any,
     ) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # held by whoever moves the step
         _loaders.add(self)
-        self._may_start = "source" in settings and not (runtime_dir or os.environ.get("ECHOD_DIR"))
-        self._runtime_dir = self._find_daemon(runtime_dir)
+        self._given = _ranks.Given(rank, world_size)
+        self._given.check()
+        self._given_job = None if job is None else str(job)
+
+        restart = None
+        if "source" in settings and not (runtime_dir or os.environ.get("ECHOD_DIR")):
+            folder = _find_or_start(self._given)
+            if os.path.exists(os.path.join(folder, "log")):  # else it isn't the user's own daemon
+                restart = functools.partial(_find_or_start, self._given)
+        else:
+            folder = _native.find_daemon(runtime_dir)
         echo = settings.pop("echo", None)
-        stream = self._find_or_create(name, settings)
-        self.name: str = stream["name"]
+        stream = _find_or_create(folder, name, settings)
         self.classes: list[str] | None = stream["info"]["classes"]
         self.fields: dict[str, dict[str, Any]] = stream["info"]["fields"]
+        self._evaluation = stream["mode"] == "eval"
 
-        place = _ranks.place(rank, world_size, stream["mode"] == "eval")
-        if job is None and place[1] > 1:
-            job = _ranks.job()
-        options = _native.Options(
-            ctypes.sizeof(_native.Options),
-            os.fsencode(self._runtime_dir),
-            None if job is None else str(job).encode(),
-            None if echo is None else _api.encode(echo),
-            *place,
-            _native.DIRECT if direct else 0,
-            int(min(max(reconnect, 0) * 1000, 2**32 - 1)),
+        place = self._given.place(self._evaluation)
+        self._attachment = Attachment(
+            Request(
+                runtime_dir=folder,
+                restart=restart,
+                stream=stream["name"],
+                job=self._job_at(place),
+                place=place,
+                echo=None if echo is None else _api.encode(echo),
+                flags=_native.DIRECT if direct else 0,
+                reconnect_ms=int(min(max(reconnect, 0) * 1000, 2**32 - 1)),
+            )
         )
-        handle = ctypes.c_void_p()
-        _native.check(_native.attach(self.name.encode(), options, handle))
-        self._handle = handle
+        self.batch_size = self._attachment.batch_size
+        self._unpacker = Unpacker(self._attachment.field_names)
+        self._has_begun = self._is_settled = self._closed = False
+        # What was done before the first batch, and is to be done again at another rank.
+        self._preparations: list[Callable[[Loader], object]] = []
+        self._state_while_moving: dict[str, Any] | None = None
 
-        info = self._info = _native.info(handle)[0]
-        self.job: str = info.job.decode(errors="replace")
-        self.rank: int = info.rank
-        self.world_size: int = info.world_size
-        self.batch_size: int = info.batch_size
-        self._evaluation = bool(info.evaluation)
-        self._field_names = info.field_names[: info.field_count]
-        self._unpacker = Unpacker(self._field_names)
-        self._most_held = max(info.slots - _FREE_SLOTS, _ALWAYS_HELD)
-        self._note_lengths()
+    def _job_at(self, place: _ranks.Place) -> str | None:
+        if place.doubt:
+            return ""
+        return _ranks.job() if self._given_job is None and place.world_size > 1 else self._given_job
 
-    def _note_lengths(self) -> None:
-        self.samples: int | None = self._info.samples or None
-        self._epoch_steps: int = self._info.epoch_steps
-
-    def _find_daemon(self, runtime_dir: str | os.PathLike[str] | None) -> str:
-        try:
-            found = _native.find_daemon(runtime_dir)
-        except Error:
-            if not self._may_start:
-                raise
-            return daemon.start_own()
-        # Only the user's own daemon is ours to start again.
-        self._may_start = self._may_start and os.path.exists(os.path.join(found, "log"))
-        return found
-
-    def _find_or_create(self, name: str | None, settings: dict[str, Any]) -> dict[str, Any]:
-        if name and not settings:
-            return _api.request(self._runtime_dir, "GET", _api.stream_path(name))
-        if "source" in settings:
-            settings["source"] = _source.resolve(settings["source"])
-        return _api.request(self._runtime_dir, "POST", "/v1/streams", {**settings, "name": name})
-
-    def _open_handle(self) -> ctypes.c_void_p:
-        if self._handle is None:
+    def _open(self) -> Attachment:
+        if self._closed:
             raise Error("this loader is closed")
-        return self._handle
+        return self._attachment
+
+    def _settle(self) -> Attachment:
+        """Takes the place that the launcher gives now. torch.distributed has the last word."""
+        if self._is_settled or self._closed or (self._has_begun and not _ranks.distributed()):
+            return self._attachment
+        is_final = bool(self._given.fixed(self._evaluation) or _ranks.distributed())
+        place = self._given.place(self._evaluation)
+        if place != self._attachment.request.place or self._state_while_moving:
+            with self._lock:
+                self._move(place)
+        self._is_settled = is_final and not place.doubt
+        return self._attachment
+
+    def _move(self, place: _ranks.Place) -> None:
+        old = self._attachment
+        if place == old.request.place and not self._state_while_moving:
+            return
+        if self._has_begun and not self._evaluation:
+            raise Error(
+                f"this loader has given batches as {old.request.place}, but torch.distributed has "
+                f"since made this process {_ranks.launched()}; take no batch before "
+                "init_process_group or Trainer.fit, or pass rank and world_size"
+            )
+        if not self._state_while_moving:
+            self._pause()
+            old.reconnect()
+            self._state_while_moving = old.state()
+        request = old.request._replace(stream=old.stream, place=place, job=self._job_at(place))
+        old.close()  # first, so that the daemon needs no room for a second ring
+        deadline = time.monotonic() + _PEERS_SECONDS
+        while self._attachment is old:
+            try:
+                self._attachment = Attachment(request)
+            except Error as error:
+                if error._code != errno.EBUSY or not self._given_job or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.1)
+        self._state_while_moving = None
+        for prepare in self._preparations:
+            prepare(self)
+
+    def _placed(self) -> Attachment:
+        """For what depends on the rank."""
+        attachment = self._settle()
+        if doubt := attachment.request.place.doubt:
+            raise Error(
+                f"rank: {doubt}, so this process's rank is unknown; pass rank and world_size, or "
+                "initialise torch.distributed before the loader is used"
+            )
+        return attachment
+
+    def _prepare(self, action: Callable[[Loader], Any]) -> Any:
+        self._settle()
+        result = action(self)
+        if not self._has_begun and not self._is_settled:
+            self._preparations.append(action)
+        return result
+
+    def _pause(self) -> None:
+        """Stops any work on the batches to come."""
+
+    @property
+    def name(self) -> str:
+        return self._attachment.stream
+
+    @property
+    def job(self) -> str:
+        return self._settle().request.job or ""
+
+    @property
+    def rank(self) -> int:
+        return self._placed().request.place.rank
+
+    @property
+    def world_size(self) -> int:
+        return self._settle().request.place.world_size
+
+    @property
+    def samples(self) -> int | None:
+        return self._attachment.samples or None
 
     @property
     def step(self) -> int:
         """The step of the next batch."""
-        with self._lock:
-            return int(_native.step(self._open_handle()))
+        return self._open().step
 
     def _seek(self, step: int) -> None:
         with self._lock:
-            _native.check(_native.seek(self._open_handle(), step))
+            if step != self.step:
+                self._pause()
+                self._open().seek(step)
+
+    @property
+    def _epoch_steps(self) -> int:
+        """0 for an evaluation whose samples haven't been counted yet."""
+        return self._settle().epoch_steps
 
     def __len__(self) -> int:
         if not self._epoch_steps:
@@ -143,95 +229,95 @@ class Loader:
     def __bool__(self) -> bool:
         return True
 
-    def _take(
-        self, cancelled: threading.Event | None = None, timing: tuple[int, int] | None = None
-    ) -> tuple[Lease, bool] | None:
-        """Returns a batch, and whether slots are so few that it should be copied."""
-        lease, waited_ms, warn_at_ms = Lease(), 0, _STALL_SECONDS * 1000
-        while not (cancelled and cancelled.is_set()):
-            with self._lock:
-                handle = self._open_handle()
-                if timing:
-                    _native.report_step(handle, *timing)
-                result = _native.next_batch(handle, _WAIT_MS, lease.handle)
-                if result == 0:
-                    if not self._epoch_steps:
-                        self._note_lengths()
-                    return lease, _native.held(handle) > self._most_held
-                if result not in (-errno.EINTR, -errno.ETIMEDOUT):
-                    _native.check(result)
-                connected = _native.connected(handle)
-            if not connected and self._may_start:
-                self._find_daemon(None)
-            waited_ms += _WAIT_MS * (result == -errno.ETIMEDOUT)
-            if waited_ms >= warn_at_ms:
-                self._warn_of_stall(waited_ms // 1000)
-                warn_at_ms *= 4
-        return None
-
-    def _warn_of_stall(self, seconds: int) -> None:
-        try:
-            path = _api.stream_path(self.name, "/stats")
-            stats = _api.request(self._runtime_dir, "GET", path, seconds=2)
-            cause = "; ".join(stats["warnings"]) or stats["advice"]
-        except Error as error:
-            cause = str(error)
-        message = f'no batch from the stream "{self.name}" for {seconds} seconds: {cause}'
-        warnings.warn(message, StallWarning, stacklevel=4)
-
-    @staticmethod
-    def _warn_of(batch: Batch) -> None:
-        for bad in batch.bad:
-            warnings.warn(bad.message, BadSampleWarning, stacklevel=3)
-
-    def __next__(self) -> Batch:
-        taken = self._take()
+    def _produce(self, attachment: Attachment, step: int) -> tuple[Any, Batch]:
+        """Returns what the loop gets at this step, and the batch that it was made from."""
+        taken = attachment.take(step)
         assert taken is not None
         batch = self._unpacker.unpack(*taken)
-        if batch.bad:
-            self._warn_of(batch)
-        return batch
+        return batch, batch
+
+    def __next__(self) -> Batch:
+        step = None
+        try:
+            with self._lock:
+                attachment = self._placed()
+                step = attachment.step
+                value, batch = self._produce(attachment, step)
+                self._has_begun, attachment.step = True, step + 1
+            for bad in batch.bad:
+                warnings.warn(bad.message, BadSampleWarning, stacklevel=2)
+            return value  # type: ignore[no-any-return]
+        except BadSampleWarning:
+            raise  # as an error, it would otherwise end every later call too
+        except BaseException:
+            # Ctrl-C may come after the count and before the return.
+            if step is not None and attachment.step == step + 1:
+                attachment.step = step
+            raise
 
     def __iter__(self) -> Iterator[Any]:
         """Training goes on to the next epoch boundary. An evaluation starts over."""
         if self._evaluation:
-            self._seek(self.step + -self.step % len(self) if self._epoch_steps else 0)
-        yield next(self)
+            steps = self._epoch_steps
+            self._seek(self.step + -self.step % steps if steps else 0)
+        # Python looks for Ctrl-C after the builtin next(), which would lose the batch.
+        yield self.__next__()
         while not self._epoch_steps or self.step % self._epoch_steps:
-            yield next(self)
+            yield self.__next__()
 
     def state_dict(self) -> dict[str, Any]:
         """Plain JSON values. It counts the batches that were handed out, and needs no daemon."""
+        while True:
+            attachment = self._open()
+            try:
+                return attachment.state()
+            except Error:  # another thread may be replacing the attachment
+                if state := self._state_while_moving:
+                    return dict(state)
+                if attachment is self._attachment:
+                    raise
+
+    def _load(self, state: bytes) -> None:
         with self._lock:
-            state: dict[str, Any] = json.loads(_native.save_state(self._open_handle()))
-        return {**state, "step": self.step}
+            old = self._open()
+            old.reconnect()
+            self._pause()
+            self._attachment = Attachment(old.request._replace(stream=old.stream), state)
+            old.close()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes on where the state was saved, with its retunes. A refused state changes nothing."""
-        with self._lock:
-            _native.check(_native.load_state(self._open_handle(), _api.encode(state)))
+        text = _api.encode(state)
+        self._prepare(lambda loader: loader._load(text))
+
+    def _go_to_epoch(self, epoch: int) -> None:
+        steps = self._attachment.epoch_steps
+        if not steps:
+            return  # an evaluation, whose loops are all alike
+        if not 0 <= epoch * steps < 2**63:
+            raise Error(f"set_epoch: want a whole number from 0, got {epoch!r}")
+        if self.step // steps != epoch:
+            self._seek(int(epoch * steps))
 
     def set_epoch(self, epoch: int) -> None:
         """Goes to the start of an epoch, unless the next batch is already inside it."""
-        if not self._epoch_steps:
-            return  # an evaluation, whose loops are all alike
-        if not 0 <= epoch * len(self) < 2**63:
-            raise Error(f"set_epoch: want a whole number from 0, got {epoch!r}")
-        if self.step // len(self) != epoch:
-            self._seek(epoch * len(self))
+        self._prepare(lambda loader: loader._go_to_epoch(epoch))
+
+    def _retune(self, changes: dict[str, Any]) -> int:
+        attachment = self._open()
+        reply = attachment.call("POST", "/echo", {**changes, "job": attachment.request.job})
+        return int(reply["jobs"][0]["step"])
 
     def retune(self, factor: float | str | None = None, **changes: Any) -> int:
         """Changes this job's echo settings, and returns the first step affected.
 
         Takes `factor`, `at`, `buffer`, `schedule` and `max_factor`, and `step` to name that step.
         """
-        self._open_handle()
-        body = {"factor": factor, **changes, "job": self.job}
-        reply = _api.request(self._runtime_dir, "POST", _api.stream_path(self.name, "/echo"), body)
-        return int(reply["jobs"][0]["step"])
+        return int(self._prepare(lambda loader: loader._retune({"factor": factor, **changes})))
 
     def retune_all(self, factor: float | str | None = None, **changes: Any) -> int:
         """Retunes the job on all its machines at one step. Every rank must call it."""
+        self._settle().reconnect()  # every rank, before any of them retunes
         distributed, steps = _ranks.distributed(), [self.step]
         if distributed:
             steps *= distributed.get_world_size()
@@ -244,13 +330,12 @@ class Loader:
 
     def retunes(self) -> list[dict[str, Any]]:
         """This job's retunes so far, each with its step, its settings and its reason."""
-        self._open_handle()
-        reply = _api.request(self._runtime_dir, "GET", _api.stream_path(self.name, "/echo"))
+        reply = self._settle().call("GET", "/echo")
         return [each for job in reply["jobs"] if job["job"] == self.job for each in job["retunes"]]
 
     def stats(self) -> dict[str, Any]:
         """The stream's stats. `factor`, `at`, `ratio` and the other verdicts are this job's."""
-        stats = _api.request(self._runtime_dir, "GET", _api.stream_path(self.name, "/stats"))
+        stats = self._settle().call("GET", "/stats")
         verdicts = ("factor", "at", "ratio", "stall", "step_seconds", "bottleneck", "advice")
         for job in stats["jobs"]:
             if job["job"] == self.job:
@@ -259,20 +344,15 @@ class Loader:
 
     def close(self) -> None:
         """Detaches. Batches in hand stay valid."""
-        handle, self._handle = self._handle, None
-        if handle is not None:
-            with self._lock:
-                _native.detach(handle)
+        if not self._closed:
+            self._closed = True
+            self._attachment.close()
 
     def __enter__(self) -> Loader:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    def __del__(self) -> None:
-        if not sys.is_finalizing():
-            self.close()
 
     def __reduce__(self) -> str:
         raise TypeError("an echod.Loader can't be pickled; make one in each process")

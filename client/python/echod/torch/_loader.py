@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future, wait
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
 from .. import loader
+from .._attachment import Attachment
+from .._tasks import Task
 from ..batch import Batch, Lease, Unpacker
+from ..errors import Error
 from ._convert import Converter, CudaConverter
 from ._prefetch import Prefetcher
 
@@ -19,6 +22,14 @@ from ._prefetch import Prefetcher
 class _Made(NamedTuple):
     receive: Callable[[], Any]
     rows: Batch
+
+
+class _Ahead(NamedTuple):
+    step: int
+    task: Task[_Made | None]
+
+    def done(self) -> bool:
+        return self.task.done
 
 
 class Dataset:
@@ -72,11 +83,11 @@ class Loader(loader.Loader):
         self._transform = transform
         self._works_ahead = on_gpu or transform is not None
         self._prefetcher = Prefetcher()
-        self._ahead: Future[_Made | None] | None = None
-        self._handed_step = self._handed_at = 0
+        self._ahead: _Ahead | None = None
+        self._handed_at = 0
         self._pid = os.getpid()
         super().__init__(name, **settings)
-        self._unpacker = Unpacker(self._field_names, self._converter.image_maker)
+        self._unpacker = Unpacker(self._attachment.field_names, self._converter.image_maker)
         for field, about in self.fields.items():
             if about["as"] == "image":
                 self._converter.check_channels(field, about["channels"])
@@ -97,77 +108,65 @@ class Loader(loader.Loader):
         """The `step`, `ids`, `uses` and `bad` of the batch that was yielded last."""
         return self._latest
 
-    @property
-    def step(self) -> int:
-        return self._handed_step if self._ahead else super().step
-
-    def _make(self, timing: tuple[int, int] | None) -> _Made | None:
-        taken = self._take(self._prefetcher.cancelled, timing)
-        if taken is None:
-            return None
-        with self._converter.working():
-            rows, value = self._convert(*taken)
-            receive = self._converter.handover(self._transform(value) if self._transform else value)
-        return _Made(receive, rows)
-
-    def _convert(self, lease: Lease, copy: bool) -> tuple[Batch, tuple[Any, ...]]:
+    def _convert(self, lease: Lease, copy: bool) -> tuple[tuple[Any, ...], Batch]:
         batch = self._unpacker.unpack(lease, copy)
-        return batch, self._converter.assemble(batch.take_fields(), lease)
+        return self._converter.assemble(batch.take_fields(), lease), batch
 
-    def _make_ahead(self, timing: tuple[int, int]) -> Future[_Made | None]:
-        self._handed_step = super().step
-        future = self._ahead = self._prefetcher.submit(lambda: self._make(timing))
-        return future
+    def _make_ahead(self, attachment: Attachment, step: int, timing: tuple[int, int]) -> _Ahead:
+        def make(task: Task[_Made | None]) -> _Made | None:
+            taken = attachment.take(step, task, timing)
+            if taken is None:
+                return None
+            with self._converter.working():
+                value, rows = self._convert(*taken)
+                value = self._transform(value) if self._transform else value
+                return _Made(self._converter.handover(value), rows)
 
-    def _receive_ahead(self) -> _Made | None:
-        asked_at = time.monotonic_ns()
-        future = self._ahead or self._make_ahead((0, 0))
-        waited = not future.done()
-        wait([future])
-        if future.exception():
-            self._seek(self._handed_step)  # so that the batch isn't lost, should the loop go on
-        made, now = future.result(), time.monotonic_ns()
+        ahead = _Ahead(step, Task(make))
+        self._prefetcher.submit(ahead.task)
+        self._ahead = ahead
+        return ahead
+
+    def _receive_ahead(self, attachment: Attachment, step: int) -> _Made:
+        asked_at, ahead = time.monotonic_ns(), self._ahead
+        if not ahead or ahead.step != step or ahead.task.cancelled or self._pid != os.getpid():
+            ahead = self._make_ahead(attachment, step, (0, 0))
+        waited = not ahead.done()
+        made, now = ahead.task.result(), time.monotonic_ns()
+        if made is None:
+            raise Error("this loader is closed")
         busy = asked_at - self._handed_at if self._handed_at else 0
-        self._make_ahead((busy, now - asked_at if waited else 0))
+        self._make_ahead(attachment, step + 1, (busy, now - asked_at if waited else 0))
         self._handed_at = now
         return made
 
-    def __next__(self) -> Any:
+    def _produce(self, attachment: Attachment, step: int) -> tuple[Any, Batch]:
         if self._works_ahead:
-            made = self._receive_ahead() if self._pid == os.getpid() else self._make(None)
-            assert made is not None
-            self._latest, value = made.rows, made.receive()
+            receive, rows = self._receive_ahead(attachment, step)
+            value = receive()
         else:
-            taken = self._take()
+            taken = attachment.take(step)
             assert taken is not None
-            self._latest, value = self._convert(*taken)
-        if self._latest.bad:
-            self._warn_of(self._latest)
-        return value
+            value, rows = self._convert(*taken)
+        self._latest = rows
+        return value, rows
 
-    def _stop_ahead(self) -> None:
-        future, self._ahead = self._ahead, None
+    if TYPE_CHECKING:
+
+        def __next__(self) -> Any: ...
+
+    def _pause(self) -> None:
+        self._prefetcher.cancel()
         self._handed_at = 0
-        if future and self._pid == os.getpid():
-            self._prefetcher.cancelled.set()
-            wait([future])
-            self._prefetcher.cancelled.clear()
-
-    def _seek(self, step: int) -> None:
-        step_before = self.step
-        self._stop_ahead()
-        super()._seek(step_before)
-        super()._seek(step)
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._seek(self.step)
-        super().load_state_dict(state)
 
     def close(self) -> None:
-        if self._handle is None:
+        if self._closed:
             return
-        self._stop_ahead()
+        super().close()
         self._prefetcher.stop()
         if self._pid == os.getpid():
             self._converter.close()
-        super().close()
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing():  # module globals may be gone by then
+            self.close()

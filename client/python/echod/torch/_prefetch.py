@@ -6,11 +6,10 @@ import atexit
 import queue
 import threading
 import weakref
-from collections.abc import Callable
-from concurrent.futures import Future
-from typing import TypeVar
+from typing import Any
 
-_Result = TypeVar("_Result")
+from .._tasks import Task
+
 _running: weakref.WeakSet[Prefetcher] = weakref.WeakSet()
 
 
@@ -21,40 +20,44 @@ def _stop_all() -> None:
         prefetcher.stop()
 
 
+def _serve(tasks: queue.SimpleQueue[Task[Any] | None]) -> None:
+    while task := tasks.get():
+        task.run()
+        del task  # an error in it refers to the loader, which must be free to be collected
+
+
 class Prefetcher:
-    """Runs calls in order on a thread of its own. A call that waits must watch `cancelled`."""
+    """Runs one task at a time on a thread of its own. A forked child gets a new thread."""
 
     def __init__(self) -> None:
-        self.cancelled = threading.Event()
-        self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._tasks: queue.SimpleQueue[Task[Any] | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
+        self._latest: Task[Any] | None = None
 
-    def _serve(self) -> None:
-        while call := self._calls.get():
-            call()
-            del call  # it refers to the loader, which must be free to be collected
-
-    def submit(self, function: Callable[[], _Result]) -> Future[_Result]:
-        future: Future[_Result] = Future()
-
-        def call() -> None:
-            try:
-                future.set_result(function())
-            except BaseException as error:
-                future.set_exception(error)
-
-        if self._thread is None:
-            self._thread = threading.Thread(target=self._serve, name="echod", daemon=True)
-            self._thread.start()
+    def submit(self, task: Task[Any]) -> None:
+        """Cancels the task before."""
+        self.cancel()
+        if not (self._thread and self._thread.is_alive()):
+            self._tasks = queue.SimpleQueue()
+            thread = threading.Thread(target=_serve, args=(self._tasks,), name="echod", daemon=True)
+            weakref.finalize(self, self._tasks.put, None)
             _running.add(self)
-        self._calls.put(call)
-        return future
+            thread.start()
+            self._thread = thread
+        self._latest = task
+        self._tasks.put(task)
+
+    def cancel(self) -> None:
+        """Returns once no task is running."""
+        task, thread = self._latest, self._thread
+        if task:
+            task.cancel()
+        if task and thread and thread.is_alive() and thread is not threading.current_thread():
+            task.wait()
 
     def stop(self) -> None:
-        """Cancels the call in progress, and waits for the thread to end."""
+        self.cancel()
         thread, self._thread = self._thread, None
-        if thread is not None:
-            self.cancelled.set()
-            self._calls.put(None)
-            if thread is not threading.current_thread():
-                thread.join()
+        self._tasks.put(None)
+        if thread and thread is not threading.current_thread():
+            thread.join()
