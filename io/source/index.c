@@ -1,8 +1,7 @@
 #include "io/source/index.h"
 
-#include <pthread.h>
-
 #include "base/log.h"
+#include "base/parallel.h"
 #include "base/random.h"
 #include "io/format/shard.h"
 #include "io/source/splitter.h"
@@ -14,10 +13,7 @@ struct indexing {
     struct source *source;
     struct shard_index *shards;
     struct progress *progress;
-    pthread_mutex_t lock;
-    size_t next_shard, failed_shard;
-    int64_t reported_at;
-    struct error *err; /* that of the first shard, in order, that failed */
+    _Atomic int64_t reported_at;
 };
 
 static int count_shard(const struct source *source, const struct input_context *context,
@@ -54,30 +50,18 @@ static void report_progress(struct indexing *indexing, size_t file)
     const struct strings *paths = &indexing->source->set.paths;
     if (indexing->progress)
         indexing->progress->done_bytes += indexing->source->set.files[file].size;
-    if (now_ns() - indexing->reported_at < PROGRESS_INTERVAL)
-        return;
-    indexing->reported_at = now_ns();
-    log_info("indexing %s: shard %zu of %zu", paths->items[0], file + 1, paths->count);
+    int64_t last = indexing->reported_at, now = now_ns();
+    if (now - last >= PROGRESS_INTERVAL &&
+        atomic_compare_exchange_strong(&indexing->reported_at, &last, now))
+        log_info("indexing %s: shard %zu of %zu", paths->items[0], file + 1, paths->count);
 }
 
-static void *scan_shards(void *argument)
+static int index_and_report(void *argument, size_t file, struct error *err)
 {
     struct indexing *indexing = argument;
-    struct error err;
-    pthread_mutex_lock(&indexing->lock);
-    while (indexing->next_shard < indexing->failed_shard) {
-        size_t file = indexing->next_shard++;
-        pthread_mutex_unlock(&indexing->lock);
-        int result = index_shard(indexing->source, (uint32_t)file, &indexing->shards[file], &err);
-        pthread_mutex_lock(&indexing->lock);
-        report_progress(indexing, file);
-        if (result < 0 && file < indexing->failed_shard) {
-            indexing->failed_shard = file;
-            *indexing->err = err;
-        }
-    }
-    pthread_mutex_unlock(&indexing->lock);
-    return NULL;
+    int result = index_shard(indexing->source, (uint32_t)file, &indexing->shards[file], err);
+    report_progress(indexing, file);
+    return result;
 }
 
 /* Saved loader states hold the fingerprint, so how it is made can never change. */
@@ -128,30 +112,16 @@ static int join_shards(struct source *source, struct shard_index *shards, struct
 
 static int build(struct source *source, struct progress *progress, struct error *err)
 {
-    size_t count = source->set.paths.count, started = 0;
+    size_t count = source->set.paths.count;
     AUTO_FREE struct shard_index *shards = calloc(count, sizeof *shards);
     if (!shards)
         return fail_memory(err);
     for (size_t file = 0; progress && file < count; file++)
         progress->total_bytes += source->set.files[file].size;
-    struct indexing indexing = { .source = source,
-                                 .shards = shards,
-                                 .progress = progress,
-                                 .lock = PTHREAD_MUTEX_INITIALIZER,
-                                 .failed_shard = count,
-                                 .reported_at = now_ns(),
-                                 .err = err };
-    /* This thread scans too, so a helper that can't start only costs time. */
-    pthread_t helpers[INDEX_THREADS - 1];
-    while (started < MIN(count - 1, COUNT_OF(helpers)) &&
-           pthread_create(&helpers[started], NULL, scan_shards, &indexing) == 0)
-        started++;
-    scan_shards(&indexing);
-    while (started)
-        pthread_join(helpers[--started], NULL);
-
-    int result =
-        indexing.failed_shard < count ? error_result(err) : join_shards(source, shards, err);
+    struct indexing indexing = { source, shards, progress, now_ns() };
+    int result = parallel_each(count, INDEX_THREADS, index_and_report, &indexing, err);
+    if (result == 0)
+        result = join_shards(source, shards, err);
     for (size_t file = 0; file < count; file++) {
         free(shards[file].entries);
         free(shards[file].pieces);
