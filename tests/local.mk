@@ -10,7 +10,7 @@ tests_e2e_without_io_uring_LDADD =
 check_PROGRAMS += tests/e2e/faulty_echod
 tests_e2e_faulty_echod_SOURCES = daemon/main.c tests/e2e/inject.c
 tests_e2e_faulty_echod_LDFLAGS = \
-	-Wl,--wrap=request_progressed,--wrap=pread,--wrap=fsync,--wrap=jpeg_read_header \
+	-Wl,--wrap=request_progressed,--wrap=pread,--wrap=request_opened,--wrap=open,--wrap=fsync,--wrap=jpeg_read_header \
 	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray,--wrap=aligned_alloc \
 	-Wl,--wrap=strdup,--wrap=vasprintf,--wrap=memfd_create,--wrap=pthread_create
 

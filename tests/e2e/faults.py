@@ -1,5 +1,6 @@
 """Seeded runs of the real daemon under faults. A trainer must get exactly the fault-free batches,
-or a clear error. Run as a program, it goes through many seeds.
+or the error that names that fault. A run goes on until its fault has fired. Run as a program, this
+goes through many seeds.
 
 A seed fixes the stream, the fault and its step. Which thread meets the fault is up to timing.
 """
@@ -9,6 +10,7 @@ import contextlib
 import ctypes
 import errno
 import faulthandler
+import functools
 import gzip
 import itertools
 import mmap
@@ -17,6 +19,7 @@ import os
 import random
 import re
 import resource
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -24,17 +27,38 @@ import threading
 import time
 import traceback
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 import echod
 from formats import example, tfrecords
-from harness import BUILD, CROP_AND_FLIP, POINTS, Daemon, digest, digests, labelled, write_shard
+from harness import (
+    BUILD,
+    CROP_AND_FLIP,
+    POINTS,
+    Daemon,
+    digest,
+    digests,
+    labelled,
+    wait_until,
+    write_shard,
+)
 
 STEPS, SAMPLES = 40, 96
+# More steps than a ring holds must follow a fault. It has until the last step to fire.
+STEPS_AFTER, MOST_STEPS = 12, 3000
 KINDS = ["tar", "tar in order", "gzip", "tfrecord", "folder", "tokens"]
+# Faults that only some kinds can meet.
+KINDS_FOR = {
+    "descriptors": ["tar in order", "gzip", "folder"],  # the others keep their files open
+    "other_trainer": KINDS[:-1],  # which trains on images
+}
+CHANGED = "(cut short or replaced|has changed near byte)"
+OUT_OF_MEMORY = "memory|cannot (make|start)"
 
 
 class Wishes(ctypes.Structure):
@@ -105,20 +129,23 @@ def write_source(folder, kind, samples):
     return settings, sorted(path for path in folder.rglob("*") if path.is_file())
 
 
-def later(stack, seconds, action):
-    timer = threading.Timer(seconds, action)
-    timer.start()
-    stack.callback(timer.join)
+class Fault(NamedTuple):
+    """A run must end in the error, or else show that its fault has fired."""
+
+    fired: Callable[[], bool] = lambda: False
+    error: str | None = None
 
 
 class Run:
-    """Each fault_ method starts one, and returns the words of an error that it may lead to."""
+    """Each fault_ method starts a fault, and returns what must come of it."""
 
-    def __init__(self, seed, folder, stack):
+    def __init__(self, seed, kinds, folder, stack):
         self.random, self.stack = random.Random(seed), stack
         choice = self.random.choice
-        self.kind = choice(KINDS)
+        self.kind = choice(kinds)
         self.settings, self.files = write_source(folder / "victim", self.kind, labelled(SAMPLES))
+        shutil.copytree(folder / "victim", folder / "intact")
+        self.intact = str(self.settings["source"]).replace("victim", "intact")
         echo = {
             "factor": choice([1, 2, 2.5]),
             "at": choice(POINTS),
@@ -131,10 +158,12 @@ class Run:
         self.victim = stack.enter_context(Victim(folder, *flags, env=env))
         self.wishes = self.victim.wishes
         self.wishes.seed = seed << 32
+        self.directs = [self.random.random() < 0.3 for _ in ("intact", "victim")]
         self.bystander = {**write_source(folder / "other", "tokens", [])[0], "batch_size": 2}
 
-    def open(self, name):
-        loader = self.victim.daemon.loader(name, **self.settings, direct=self.random.random() < 0.3)
+    def open(self, name, **changes):
+        settings = {**self.settings, **changes, "direct": self.directs.pop()}
+        loader = self.victim.daemon.loader(name, **settings)
         self.stack.callback(loader.close)
         loader.retune(**self.retune)
         return loader
@@ -144,37 +173,71 @@ class Run:
             assert digests(loader, 5) == self.bystanders_batches
         assert self.victim.daemon.call("GET", "/v1/status")["streams"]
 
+    def injected(self):
+        return self.wishes.injected > 0
+
+    def later(self, seconds, action, once=lambda: True):
+        """Does it on a thread, that long after `once` holds. Returns whether it has been done."""
+        over, pool = threading.Event(), self.stack.enter_context(ThreadPoolExecutor(1))
+
+        def wait_and_act():
+            wait_until(lambda: once() or over.is_set(), seconds=600)
+            time.sleep(seconds)
+            action()
+
+        done = pool.submit(wait_and_act)
+        self.stack.callback(done.result)
+        self.stack.callback(over.set)
+        return done.done
+
+    def outlives_its_name(self, path):
+        """Whether the daemon reads on from a file that it had open when that was unlinked."""
+        for link in self.victim.daemon.proc("fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                if os.readlink(link) == f"{path} (deleted)":
+                    return True
+        return False
+
     def fault_short_reads(self):
         self.wishes.short_percent = 50
+        return Fault(self.injected)
 
     def fault_passing_errors(self):
         self.wishes.error_code = self.random.choice([errno.EIO, errno.ESTALE])
         self.wishes.error_percent = 3
+        return Fault(self.injected)
 
     def fault_outage(self):
+        def end():
+            self.wishes.error_percent = 0
+
         self.wishes.error_code, self.wishes.error_percent = errno.ESTALE, 100
-        later(self.stack, self.random.random(), lambda: setattr(self.wishes, "error_percent", 0))
+        ended = self.later(self.random.random(), end, once=self.injected)
+        return Fault(ended)
 
     def fault_lasting_errors(self):
         self.wishes.error_code, self.wishes.error_percent = errno.EIO, 100
-        return "victim"
+        return Fault(error="/victim/.*Input/output error")
 
     def fault_hang(self):
         def release():
-            self.others_run()  # if that hangs or fails, so does the run
-            self.wishes.hang = 0
+            try:
+                self.others_run()  # if that hangs or fails, so does the run
+            finally:
+                self.wishes.hang = 0
 
         self.wishes.hang = 1
-        later(self.stack, 0.2, release)
+        return Fault(self.later(0.2, release, once=self.injected))
 
     def fault_deleted(self):
-        self.random.choice(self.files).unlink()
-        return "victim"
+        path = self.random.choice(self.files)
+        path.unlink()
+        return Fault(lambda: self.outlives_its_name(path), f"{path}: .*No such file")
 
     def fault_cut(self):
         path = self.random.choice(self.files)
-        os.truncate(path, self.random.randrange(path.stat().st_size))
-        return "victim"
+        os.truncate(path, self.random.randrange(path.stat().st_size // 2))  # not just its padding
+        return Fault(error=f"{path}: .*{CHANGED}")
 
     def fault_replaced(self):
         """By another file of the source, in place or by renaming. Shards even keep their size."""
@@ -188,75 +251,91 @@ class Run:
             (other[::-1] if self.kind == "tokens" else other).ljust(size, b"\0")[:size]
         )
         target.rename(path)
-        return "victim"
+        return Fault(lambda: self.outlives_its_name(path), f"{path}: .*{CHANGED}")
 
     def fault_full_disk(self):
         self.wishes.disk_full = 1
         reply = self.victim.daemon.call("PATCH", "/v1/streams/s", {"read_limit": "9G"})
         assert "No space left" in reply["warning"]
         assert not list(Path(self.victim.daemon.folder).parent.rglob("*.new-*"))
+        return Fault(self.injected)
 
     def fault_allocation(self):
         self.wishes.allocations_left = self.random.randint(1, 300)
-        return "memory|cannot (make|start)"
+        return Fault(self.injected, OUT_OF_MEMORY)
 
     def fault_descriptors(self):
         pid, kind = self.victim.daemon.process.pid, resource.RLIMIT_NOFILE
         limits = resource.prlimit(pid, kind)
-        resource.prlimit(pid, kind, (self.random.randint(4, 24), limits[1]))
-        later(self.stack, self.random.random(), lambda: resource.prlimit(pid, kind, limits))
+        resource.prlimit(pid, kind, (self.random.randint(4, 8), limits[1]))
+        lift = functools.partial(resource.prlimit, pid, kind, limits)
+        return Fault(self.later(self.random.random(), lift, once=self.injected))
 
     def fault_daemon_killed(self):
-        later(self.stack, self.random.random() / 50, self.victim.restart)
+        return Fault(self.later(self.random.random() / 50, self.victim.restart))
 
     def fault_daemon_stopped(self):
-        process = self.victim.daemon.process
-        process.send_signal(signal.SIGSTOP)
-        later(self.stack, self.random.random(), lambda: process.send_signal(signal.SIGCONT))
+        daemon = self.victim.daemon
+        daemon.process.send_signal(signal.SIGSTOP)
+        go_on = functools.partial(daemon.process.send_signal, signal.SIGCONT)
+        return Fault(
+            self.later(
+                self.random.random(), go_on, once=lambda: ") T " in daemon.proc("stat").read_text()
+            )
+        )
 
     def fault_other_trainer(self):
         """Killed or stopped, as it shares the stream."""
-        command = [BUILD / "client/examples/train", "s", "60"]
+        command = [BUILD / "client/examples/train", "s", "600"]
         env = {**os.environ, "ECHOD_DIR": str(self.victim.daemon.folder)}
         other = subprocess.Popen(
             command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
         )
         self.stack.callback(other.wait)
         self.stack.callback(other.kill)
+        wait_until(lambda: len(self.victim.daemon.stats("s")["trainers"]) == 2)
         time.sleep(self.random.random() / 8)
+        was_running = other.poll() is None
         other.send_signal(self.random.choice([signal.SIGKILL, signal.SIGSTOP]))
+        return Fault(lambda: was_running)
 
 
 FAULTS = [name[6:] for name in vars(Run) if name.startswith("fault_")]
 
 
+def train_through(fault, loader, got):
+    """Adds each batch's digest to `got`, and returns how the run ended."""
+    steps_after = 0
+    try:
+        while len(got) < STEPS or steps_after < STEPS_AFTER:
+            assert len(got) < MOST_STEPS, "the fault never fired"
+            got.append(digest(next(loader)))
+            steps_after = steps_after + 1 if fault.fired() else 0
+            time.sleep(0.001)
+    except echod.Error as error:
+        if not (fault.error and re.search(fault.error, str(error))):
+            raise
+        return "error"
+    return "exact"
+
+
 def fault_run(seed):
     """Returns the fault's name, and how the run ended."""
-    name, allowed = FAULTS[seed % len(FAULTS)], None
+    name = FAULTS[seed % len(FAULTS)]
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        run = Run(seed, Path(folder), stack)
-        with run.open(None) as loader:
-            wanted = digests(loader, STEPS)
+        run = Run(seed, KINDS_FOR.get(name, KINDS), Path(folder), stack)
         with run.victim.daemon.loader(**run.bystander) as loader:
             run.bystanders_batches = digests(loader, 5)
-        loader, start, outcome = run.open("s"), run.random.randrange(8), "exact"
+        loader = run.open("s")
+        got = digests(loader, run.random.randrange(8))
         with contextlib.ExitStack() as run.stack:
-            try:
-                for step in range(STEPS):
-                    if step == start:
-                        allowed = getattr(run, f"fault_{name}")()
-                    assert digest(next(loader)) == wanted[step], f"step {step} is wrong"
-                    time.sleep(0.001)
-            except echod.Error as error:
-                if not (allowed and re.search(allowed, str(error))):
-                    raise
-                outcome = "error"
-        if any(
-            getattr(run.wishes, key) for key in ("short_percent", "error_code", "allocations_left")
-        ):
-            outcome += "" if run.wishes.injected else ", as all was read or made before the fault"
+            outcome = train_through(getattr(run, f"fault_{name}")(), loader, got)
         run.wishes.allocations_left = 0
         run.others_run()
+        run.stack = stack
+        wanted = digests(run.open(None, source=run.intact), len(got))
+        for step, each in enumerate(got):
+            assert each == wanted[step], f"step {step} is wrong"
     return name, outcome
 
 
@@ -267,7 +346,12 @@ def allocation_sweep(folder, kind, stride=1):
 
     def life():
         with victim.daemon.loader("s", **settings, reconnect=5) as loader:
-            loader.retune(3, step=5)
+            try:
+                loader.retune(3, step=5)
+            except echod.Error as error:
+                if "isn't running" in str(error):
+                    digests(loader, 20)  # the job has failed, and its trainer is told why
+                raise
             got = digests(loader, 2)
             loader.load_state_dict(loader.state_dict())
             return got + digests(loader, 5)
@@ -278,8 +362,13 @@ def allocation_sweep(folder, kind, stride=1):
             with contextlib.suppress(echod.Error):
                 echod._api.request(str(victim.daemon.folder), "DELETE", "/v1/streams/s")
             victim.wishes.injected, victim.wishes.allocations_left = 0, allocation
-            with contextlib.suppress(echod.Error):
+            try:
                 assert life() == wanted, f"allocation {allocation} changed a batch"
+            except echod.Error as error:
+                # With no memory for a reply, the API can only hang up.
+                named = re.search(f"{OUT_OF_MEMORY}|gave no answer", str(error))
+                if not (victim.wishes.injected and named):
+                    raise
             victim.wishes.allocations_left = 0
             assert victim.daemon.process.poll() is None, (
                 f"allocation {allocation}: {victim.daemon.log[-4000:]}"

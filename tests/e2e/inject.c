@@ -88,6 +88,20 @@ WRAP(ssize_t, pread, int fd, void *out, size_t length, off_t offset)
     return MAX(result, -1);
 }
 
+/* The test lowers the real limit on descriptors, so these only count the opens that meet it. */
+WRAP(int, open, const char *path, int flags, mode_t mode)
+{
+    int fd = __real_open(path, flags, mode);
+    inject(fd < 0 && errno == EMFILE && strstr(path, "victim"), EMFILE);
+    return fd;
+}
+
+WRAP(bool, request_opened, struct reader *reader, struct read_request *request, int result)
+{
+    inject(result == -EMFILE, EMFILE);
+    return __real_request_opened(reader, request, result);
+}
+
 WRAP(int, fsync, int fd)
 {
     return inject(faults->disk_full, ENOSPC) ? -1 : __real_fsync(fd);

@@ -8,17 +8,25 @@ import warnings
 import pytest
 
 import echod
-from faults import FAULTS, Victim, allocation_sweep, fault_run, write_source
+from faults import FAULTS, Fault, Victim, allocation_sweep, fault_run, write_source
 from harness import CROP_AND_FLIP, Daemon, encode, labelled, picture, take, wait_until, write_shard
 
 pytestmark = pytest.mark.threaded
+
+# As the manual promises. An open file outlives its name, and echod gets over all other faults.
+OUTCOMES = {
+    "lasting_errors": ["error"],
+    "cut": ["error"],
+    **dict.fromkeys(["deleted", "replaced", "allocation"], ("exact", "error")),
+}
 
 
 @pytest.mark.parametrize(
     "seed", range(len(FAULTS)), ids=lambda seed: f"{FAULTS[seed % len(FAULTS)]}-{seed}"
 )
-def test_a_fault_gives_exact_batches_or_a_clear_error(seed):
-    assert fault_run(seed)[0] == FAULTS[seed % len(FAULTS)]  # its oracle asserts the rest
+def test_a_fault_gives_exact_batches_or_the_error_that_names_it(seed):
+    name, outcome = fault_run(seed)
+    assert outcome in OUTCOMES.get(name, ["exact"])
 
 
 @pytest.mark.parametrize("seed", [77, 581], ids=["a shard before its first read", "open tokens"])
@@ -34,9 +42,27 @@ def test_the_oracle_notices_other_data(monkeypatch):
         with run.files[0].open("r+b") as file:
             file.seek(4096)
             file.write(bytes(3000))
+        return Fault(lambda: True)
 
     monkeypatch.setattr("faults.Run.fault_short_reads", rewrite)
     with pytest.raises(AssertionError, match="is wrong"):
+        fault_run(0)
+
+
+def test_the_oracle_notices_a_fault_that_never_fires(monkeypatch):
+    monkeypatch.setattr("faults.MOST_STEPS", 60)
+    monkeypatch.setattr("faults.Run.fault_short_reads", lambda run: Fault(run.injected))
+    with pytest.raises(AssertionError, match="never fired"):
+        fault_run(0)
+
+
+def test_the_oracle_notices_the_wrong_error(monkeypatch):
+    def delete_stream(run):
+        run.victim.daemon.call("DELETE", "/v1/streams/s")
+        return Fault(error="Input/output error")
+
+    monkeypatch.setattr("faults.Run.fault_short_reads", delete_stream)
+    with pytest.raises(echod.Error, match="deleted"):
         fault_run(0)
 
 
