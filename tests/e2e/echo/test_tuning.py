@@ -31,12 +31,21 @@ def test_stats_explain_a_slow_source(daemon, train):
     daemon.put("s", **train)
     assert daemon.stats("s")["advice"] == "no trainer is attached"
     daemon.call("PATCH", "/v1/streams/s", {"read_limit": limit_for(daemon, "s", 8)})
+
+    def settled(stats):
+        """The limit makes a batch take 8 nominal steps. Load can only hide that for a while."""
+        return (
+            stats["steps"] >= 15
+            and stats["ratio"] * stats["step_seconds"] == pytest.approx(8 * STEP_SECONDS, rel=0.05)
+            and stats["stall"] > 0.2
+        )
+
     with daemon.loader("s", job="mine") as loader:
-        stats = train_until(loader, lambda stats: stats["steps"] >= 15)
+        stats = train_until(loader, settled)
     assert stats["bottleneck"] == "read"
     assert stats["advice"].startswith("reading is the limit; factor ")
-    assert stats["ratio"] == pytest.approx(8 * STEP_SECONDS / stats["step_seconds"], rel=0.05)
-    assert 0.2 < stats["stall"] < 1
+    assert stats["step_seconds"] >= STEP_SECONDS
+    assert stats["stall"] < 1
     (job,), (trainer,) = stats["jobs"], stats["trainers"]
     assert job["job"] == trainer["job"] == "mine"
     assert job["delivered"] == trainer["delivered"] == stats["delivered"] == 8 * stats["steps"]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import echod
-from harness import BUILD, Daemon, digests, wait_until
+from harness import BUILD, digests, wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -90,8 +90,19 @@ def test_a_name_alone_starts_nothing(tmp_path):
         echod.Loader("train", runtime_dir=tmp_path)
 
 
-def test_it_exits_when_idle_but_not_under_a_trainer(train):
-    with Daemon("--idle-exit", 2) as daemon:
-        with daemon.loader(**train), pytest.raises(subprocess.TimeoutExpired):
-            daemon.process.wait(3)
-        assert daemon.process.wait(30) == 0
+def test_it_exits_when_idle_but_not_under_a_trainer(train, tmp_path):
+    """On a busy machine the daemon may be gone before the trainer comes. Then it gets longer."""
+    for seconds in (1, 4, 16, 64):
+        command = [BUILD / "echod", "--runtime-dir", tmp_path, "--idle-exit", str(seconds)]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as daemon:
+            assert any(" ready in " in line for line in daemon.stderr)
+            try:
+                loader = echod.Loader(**train, runtime_dir=tmp_path)
+            except echod.Error:
+                assert daemon.wait() == 0
+                continue
+            with loader, pytest.raises(subprocess.TimeoutExpired):
+                daemon.wait(seconds + 1)
+            assert daemon.wait() == 0
+            return
+    pytest.fail("no trainer could attach")
