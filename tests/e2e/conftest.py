@@ -20,7 +20,8 @@ BUILD_MARKERS = [
 
 
 def pytest_configure(config):
-    config.pluginmanager.import_plugin("skips")
+    for plugin in ("skips", "watched"):
+        config.pluginmanager.import_plugin(plugin)
     for marker in BUILD_MARKERS:
         config.addinivalue_line("markers", marker)
 

@@ -1,0 +1,55 @@
+"""The dashboard, in a real browser."""
+
+import pytest
+from selenium import webdriver
+from selenium.webdriver.support.select import Select
+
+from harness import tool, wait_until
+from watched import HTML, NAME, echoctl
+
+pytestmark = pytest.mark.filterwarnings("ignore::echod.BadSampleWarning")
+
+
+@pytest.fixture
+def browser():
+    options = webdriver.ChromeOptions()
+    options.binary_location = tool("chromium")
+    for flag in (
+        "headless",
+        "no-sandbox",
+        "disable-dev-shm-usage",
+        "disable-background-networking",
+    ):
+        options.add_argument(f"--{flag}")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    with webdriver.Chrome(options, webdriver.ChromeService(tool("chromedriver"))) as driver:
+        yield driver
+
+
+@pytest.mark.client_side
+def test_the_dashboard(busy, browser):
+    def text(name):
+        return browser.find_element("id", name).text
+
+    browser.get(busy.url)
+    wait_until(lambda: "Sign in" in text("login"))
+    browser.get_log("browser")
+    browser.get(echoctl(busy, "dashboard").strip())
+    wait_until(lambda: HTML in text("preview") and HTML in text("errors"))
+    assert "token" not in browser.current_url
+    assert text("name") == NAME
+    assert NAME in text("trainers")
+    assert not browser.find_elements("css selector", "main img, main i")
+    assert len(browser.find_elements("css selector", "#preview image")) >= 10
+
+    factor = browser.find_element("id", "factor")
+    for typed, answer in [("99", "from 1 to 64"), ("2.5", "From step")]:
+        factor.click()
+        factor.clear()
+        factor.send_keys(typed)
+        Select(browser.find_element("id", "at")).select_by_visible_text("after_augment")
+        browser.find_element("css selector", "#retune button").click()
+        wait_until(lambda answer=answer: answer in text("retuned"))
+    assert [(r["factor"], r["at"]) for r in busy.trainer.retunes()] == [(2.5, "after_augment")]
+    wait_until(lambda: "2.5" in text("pipeline"))
+    assert not [entry for entry in browser.get_log("browser") if entry["source"] != "network"]
