@@ -41,6 +41,7 @@ include daemon/control/local.mk
 include ctl/local.mk
 include client/lib/local.mk
 include tests/local.mk
+include tests/sim/local.mk
 include client/cuda/local.mk
 include bench/local.mk
 

@@ -1,4 +1,5 @@
-/* Seeded tests. A failure prints the seed, and SEED=N replays just that one. SEEDS=N runs more. */
+/* Seeded tests. A failure prints the seed, and SEED=N replays just that one. SEEDS=N runs more,
+ * from SEED on if that is given too. */
 #pragma once
 #include <inttypes.h>
 #include <stdio.h>
@@ -7,8 +8,9 @@
 #include "base/random.h"
 #include "base/util.h"
 
-static const char *check_test;
-static uint64_t check_seed;
+/* Weak, so that a test of several files has them once. */
+__attribute__((weak)) const char *check_test;
+__attribute__((weak)) uint64_t check_seed;
 
 #define CHECK(condition, ...)                                                                      \
     do {                                                                                           \
@@ -28,7 +30,7 @@ static inline void check_run(const char *name, void (*test)(struct random *), ui
 {
     const char *only = getenv("SEED"), *more = getenv("SEEDS");
     uint64_t first = only ? strtoull(only, NULL, 10) : 0;
-    seeds = only ? 1 : more && seeds > 1 ? strtoull(more, NULL, 10) : seeds;
+    seeds = more && seeds > 1 ? strtoull(more, NULL, 10) : only ? 1 : seeds;
     check_test = name;
     for (check_seed = first; check_seed < first + seeds; check_seed++)
         test(&(struct random){ random_mix(check_seed) });
