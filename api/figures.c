@@ -193,6 +193,7 @@ static const struct figure job_figures[] = {
 static const struct figure trainer_figures[] = {
     { "job", "string", "Its job's name", NULL },
     { "rank", "integer", "Within the job", NULL },
+    { "replica", "integer", "Within its rank", NULL },
     { "world_size", "integer", "Of the job", NULL },
     { "pid", "integer", "Its process", NULL },
     { "direct", "boolean", "Whether it maps the store", NULL },

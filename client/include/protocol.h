@@ -51,11 +51,15 @@ struct attach_message {
     uint32_t type, version, flags, rank, world_size;
     char stream[WIRE_NAME_BYTES], job[WIRE_NAME_BYTES];
     char echo[WIRE_TEXT_BYTES]; /* JSON, or empty */
+    uint32_t replica;           /* which of its rank's trainers this is */
 };
 
 struct trainer_message {
     uint32_t type, slot;
-    uint64_t step;               /* SEEK */
+    union {
+        uint64_t step;         /* SEEK */
+        uint64_t transform_ns; /* TAKE: the part of busy_ns that it waited for its own threads */
+    };
     uint64_t busy_ns, waited_ns; /* TAKE: since the previous one; 0 busy if there was none */
 };
 
@@ -119,7 +123,7 @@ union message {
     struct text_message text;
 };
 
-_Static_assert(sizeof(struct attach_message) == 1300 && sizeof(struct trainer_message) == 32 &&
+_Static_assert(sizeof(struct attach_message) == 1304 && sizeof(struct trainer_message) == 32 &&
                    sizeof(struct welcome_message) == 3160 && sizeof(struct batch_message) == 40 &&
                    sizeof(struct segment_message) == 16 && sizeof(struct text_message) == 1040 &&
                    sizeof(struct wire_place) == 16,

@@ -224,6 +224,7 @@ static json_t *describe_trainer(const struct trainer *trainer, const struct supp
     json_t *report = json_object();
     set_text(report, "job", job_of(trainer)->name);
     set_count(report, "rank", trainer->plan.order.rank);
+    set_count(report, "replica", trainer->replica);
     set_count(report, "world_size", trainer->plan.order.world_size);
     set_count(report, "pid", (uint64_t)trainer->pid);
     json_object_set_new(report, "direct", json_boolean(trainer->direct));

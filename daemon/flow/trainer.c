@@ -81,6 +81,8 @@ int trainer_new(const struct trainer_start *start, struct trainer **out, struct 
     trainer->session = start->session;
     trainer->pid = start->pid;
     trainer->direct = start->direct;
+    trainer->replica = start->replica;
+    trainer->ranks->replicated_until = 0;
     trainer->claims = (struct claims){ .flow = flow, .order = &trainer->plan.order };
     trainer->next_take = trainer->next_send = start->step;
     trainer->has_sought = true;
@@ -360,6 +362,8 @@ bool trainer_take(struct trainer *trainer, const struct trainer_message *message
         batch->counts.waited_ns = message->waited_ns;
         step_times_add(&trainer->times, (double)message->busy_ns / SECOND,
                        (double)message->waited_ns / SECOND);
+        step_times_note_transform(&trainer->times,
+                                  (double)MIN(message->transform_ns, message->busy_ns) / SECOND);
     }
     add_totals(trainer, &batch->counts);
     trainer->waiting_since = 0;
@@ -409,6 +413,12 @@ void trainer_leave(struct trainer *trainer, const struct error *why)
     if (flow->intake->ops->leave)
         flow->intake->ops->leave(&trainer->claims);
     list_remove(&trainer->ranks_link);
+    /* Its replicas are still to get the batches that it has had. */
+    LIST_EACH (const struct trainer, other, &trainer->ranks->trainers, ranks_link)
+        if (other->plan.order.rank == trainer->plan.order.rank &&
+            other->replica != trainer->replica)
+            trainer->ranks->replicated_until =
+                MAX(trainer->ranks->replicated_until, trainer->next_take);
     trainer->ranks = NULL;
     flow->attached--;
     host_request_rebalance(flow->host);
@@ -437,9 +447,25 @@ struct pace trainer_pace(const struct trainer *trainer, int64_t now)
                                                 : 0);
 }
 
+static bool is_first_of_its_rank(const struct trainer *trainer)
+{
+    LIST_EACH (const struct trainer, other, &trainer->ranks->trainers, ranks_link)
+        if (other->plan.order.rank == trainer->plan.order.rank)
+            return other == trainer;
+    return false;
+}
+
+unsigned ranks_count(const struct ranks *ranks)
+{
+    unsigned count = 0;
+    LIST_EACH (const struct trainer, trainer, &ranks->trainers, ranks_link)
+        count += is_first_of_its_rank(trainer);
+    return count;
+}
+
 uint64_t ranks_open_step(const struct ranks *ranks)
 {
-    uint64_t step = 0;
+    uint64_t step = ranks->replicated_until;
     LIST_EACH (const struct trainer, trainer, &ranks->trainers, ranks_link)
         step = MAX(step, MAX(trainer->plan.step, trainer->next_take));
     return step;

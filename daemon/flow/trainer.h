@@ -20,6 +20,8 @@ struct ranks {
     struct list trainers;
     struct retune_log log;
     struct totals totals;
+    /* The furthest that a replica had got when it left, since the last trainer joined. */
+    uint64_t replicated_until;
 };
 
 struct trainer;
@@ -39,6 +41,8 @@ struct trainer {
     void *session;
     pid_t pid;
     bool direct;
+    uint32_t replica;
+    bool has_met_first_replica;
 
     struct plan plan;
     struct use *uses;              /* a step's worth of scratch */
@@ -64,6 +68,7 @@ struct trainer_start {
     uint64_t step;
     pid_t pid;
     bool direct;
+    uint32_t replica;
 };
 
 /* Returns its ring's descriptor. */
@@ -91,6 +96,8 @@ struct pace trainer_pace(const struct trainer *trainer, int64_t now);
 /* How many reads it likes to have fetched or under way. */
 uint64_t trainer_read_window(const struct trainer *trainer);
 
+/* How many different ranks they hold. */
+unsigned ranks_count(const struct ranks *ranks);
 /* The first step that none of them has fixed yet. A retune may act from there on. */
 uint64_t ranks_open_step(const struct ranks *ranks);
 /* The settings of the steps that are being planned now. */

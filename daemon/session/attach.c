@@ -14,17 +14,19 @@ static struct job *find_job(struct stream *stream, const char *name, uid_t user,
 }
 
 static int check_rank_is_free(const struct stream *stream, const char *name, uid_t user,
-                              uint32_t rank, pid_t replacing, struct error *err)
+                              uint32_t rank, uint32_t replica, pid_t replacing, struct error *err)
 {
     LIST_EACH (const struct trainer, trainer, &stream->flow.trainers, flow_link) {
         const struct job *job = job_of(trainer);
         if (job && !strcmp(job->name, name) && job->user == user &&
-            trainer->plan.order.rank == rank && trainer->pid != replacing)
+            trainer->plan.order.rank == rank && trainer->replica == replica &&
+            trainer->pid != replacing)
             return fail(
                 err, EBUSY,
                 "job \"%s\" already has a rank %u on the stream \"%s\" (pid %d); close that "
-                "loader, or give this one another job",
-                name, rank, stream->name, trainer->pid);
+                "loader, or give this one another job. To get the same batches, give it another "
+                "replica than %u",
+                name, rank, stream->name, trainer->pid, replica);
     }
     return 0;
 }
@@ -116,7 +118,7 @@ static int join(struct request *request, const struct attach_request *asked, str
                 struct error *err)
 {
     TRY(check_rank_is_free(request->stream, request->name, request->caller.user,
-                           request->order.rank,
+                           request->order.rank, asked->message->replica,
                            asked->message->flags & ATTACH_REPLACING ? asked->pid : -1, err));
     struct job *job =
         find_job(request->stream, request->name, request->caller.user, request->saved.lineage);

@@ -52,16 +52,8 @@ static int check_fingerprint(json_t *saved, const struct stream *stream, struct 
     return 0;
 }
 
-static bool lists_rank(const json_t *ranks, uint32_t rank)
-{
-    for (size_t i = 0; i < json_array_size(ranks); i++)
-        if (json_integer_value(json_array_get(ranks, i)) == rank)
-            return true;
-    return false;
-}
-
-static int parse_retune(json_t *saved, const struct order *order, struct checkpoint *state,
-                        struct error *err)
+/* `auto` is true, or in a state of 0.1.0 the ranks of the machine that made the retune. */
+static int parse_retune(json_t *saved, struct checkpoint *state, struct error *err)
 {
     json_auto_t *entry = json_copy(saved);
     const json_t *automatic = json_object_get(saved, "auto");
@@ -70,12 +62,6 @@ static int parse_retune(json_t *saved, const struct order *order, struct checkpo
     TRY(retune_request_parse(entry, &request, err));
     if (request.step < 0)
         return fail(err, EINVAL, "one of its retunes has no step");
-    if (json_is_array(automatic) && order->world_size == state->order.world_size &&
-        !lists_rank(automatic, order->rank))
-        return fail(err, EINVAL,
-                    "it was saved on another machine than that of rank %u. Under auto each machine "
-                    "retunes by itself, so save a state on each, and load each machine's own",
-                    order->rank);
     if (!retune_log_reserve(&state->log))
         return fail_memory(err);
     retune_log_add(&state->log, &(struct retune){ .step = (uint64_t)request.step,
@@ -123,7 +109,7 @@ int checkpoint_parse(const char *text, const struct stream *stream, const struct
     TRY(echo_patch_parse(json_object_get(root, "echo"), &initial, err));
     retune_log_init(&state->log, &initial.values);
     json_array_foreach (retunes, index, retune)
-        TRY(parse_retune(retune, order, state, err));
+        TRY(parse_retune(retune, state, err));
 
     state->shards = json_incref(json_object_get(root, "shards"));
     json_object_del(root, "shards");

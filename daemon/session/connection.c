@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "daemon/session/attach.h"
 #include "daemon/session/outbox.h"
+#include "daemon/session/replicas.h"
 
 #define MAX_STATE_BYTES (16 * MIB)
 #define ACCEPT_PAUSE_NS (100 * MILLISECOND)
@@ -72,6 +73,7 @@ static int join(struct connection *connection, const struct attachment *place, s
                                    .order = place->order,
                                    .step = place->step,
                                    .pid = connection->pid,
+                                   .replica = connection->asked.replica,
                                    .direct = connection->asked.flags & ATTACH_DIRECT };
     AUTO_CLOSE int definition_fd = journal_open_definition(job->stream, job->user, err);
     TRY(definition_fd);
@@ -82,6 +84,7 @@ static int join(struct connection *connection, const struct attachment *place, s
         return ring_fd;
     }
     connection->job = job;
+    replicas_note_arrival(job);
     LIST_EACH (struct trainer, trainer, &job->ranks.trainers, ranks_link)
         trainer->claims.shard_counts = job->journal.shard_counts;
     outbox_send_type(&connection->outbox, MESSAGE_JOURNAL, connection->journal.fd);
@@ -194,6 +197,15 @@ static void add_to_state(struct connection *connection, const struct text_messag
     connection->state_bytes = total;
 }
 
+static void note_take(struct connection *connection)
+{
+    struct error err;
+    if (replicas_check(connection->job, connection->trainer, &err) < 0)
+        trainer_leave(connection->trainer, &err);
+    else
+        job_observe(connection->job, connection->trainer->active_at);
+}
+
 /* Returns false if the message breaks the protocol. */
 static bool handle(struct connection *connection, union message *message)
 {
@@ -213,7 +225,7 @@ static bool handle(struct connection *connection, union message *message)
         if (!trainer_take(trainer, &message->trainer))
             return false;
         if (connection->job)
-            job_observe(connection->job, trainer->active_at);
+            note_take(connection);
         return true;
     case MESSAGE_RELEASE:
         return trainer_release(trainer, message->trainer.slot);

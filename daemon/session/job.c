@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "daemon/flow/budget.h"
+#include "daemon/session/replicas.h"
 
 struct job *job_new(struct stream *stream, const char *name, const struct order *order)
 {
@@ -47,18 +48,12 @@ int job_begin(struct job *job, const struct echo_settings *initial, struct error
     return journal_begin(&job->journal, &job->order, initial, err);
 }
 
-/* `auto` is true, or the ranks that a decision was made for where the job has others elsewhere. */
-static json_t *describe_retune(const struct job *job, const struct retune *retune)
+static json_t *describe_retune(const struct retune *retune)
 {
     json_t *entry = echo_patch_show(&retune->patch);
     json_object_set_new(entry, "step", json_integer((json_int_t)retune->step));
-    if (!retune->automatic)
-        return entry;
-    size_t local = list_length(&job->ranks.trainers);
-    json_t *ranks = local && local < job->order.world_size ? json_array() : json_true();
-    LIST_EACH (const struct trainer, trainer, &job->ranks.trainers, ranks_link)
-        json_array_append_new(ranks, json_integer(trainer->plan.order.rank));
-    json_object_set_new(entry, "auto", ranks);
+    if (retune->automatic)
+        json_object_set_new(entry, "auto", json_true());
     return entry;
 }
 
@@ -66,7 +61,7 @@ void job_add_retune(struct job *job, const struct retune *retune)
 {
     ASSERT(retune->step >= ranks_open_step(&job->ranks));
     retune_log_add(&job->ranks.log, retune);
-    journal_append(&job->journal, describe_retune(job, retune));
+    journal_append(&job->journal, describe_retune(retune));
 }
 
 /* Makes sure that a retune at this step will work. -1 stands for the open step. */
@@ -75,6 +70,8 @@ static int job_prepare_retune(struct job *job, int64_t step, struct error *err)
     if (step >= 0 && (uint64_t)step < ranks_open_step(&job->ranks))
         return fail(err, EBUSY, "step: job \"%s\" has passed %" PRId64 "; the earliest is %" PRIu64,
                     job->name, step, ranks_open_step(&job->ranks));
+    if (step < 0)
+        TRY(replicas_check_open_retune(job, err));
     return retune_log_reserve(&job->ranks.log) ? 0 : fail_memory(err);
 }
 

@@ -91,17 +91,12 @@ static unsigned active_jobs(const struct stream_meter *stream, int64_t now)
     return count;
 }
 
-/* One rank's wait shows as work on the others, so the quickest tells the true step time, and the
- * one that waits most tells the stall. */
 static struct pace job_pace(const struct job_meter *job, int64_t now)
 {
     struct pace pace = { 0 };
     LIST_EACH (const struct trainer, trainer, &job->ranks->trainers, ranks_link) {
         struct pace own = trainer_pace(trainer, now);
-        if (own.known && (!pace.known || own.step < pace.step))
-            pace.step = own.step;
-        pace.known |= own.known;
-        pace.stall = MAX(pace.stall, own.stall);
+        pace_add_rank(&pace, &own);
     }
     return pace;
 }
@@ -136,7 +131,7 @@ struct supply measure_supply(const struct job_meter *job, int64_t now)
     const struct stream_spec *spec = meter->flow->spec;
     struct supply supply = {
         .pace = job_pace(job, now),
-        .samples_per_step = (double)(list_length(&job->ranks->trainers) * spec->config->batch_size),
+        .samples_per_step = (double)ranks_count(job->ranks) * spec->config->batch_size,
         .workers = meter->flow->host->threads,
         .read = measure_read_seconds(meter),
         .decode = average_or(&meter->single_decode, 0),

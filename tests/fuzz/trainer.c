@@ -87,7 +87,7 @@ void fuzz_state(const uint8_t *data, size_t size)
         memcpy(part.text, data + at, MIN(size - at, sizeof part.text));
         send(fd, &part, sizeof part, MSG_NOSIGNAL);
     }
-    struct attach_message attach = { MESSAGE_ATTACH, PROTOCOL_VERSION, 0, 0, 1, "s", "", "" };
+    struct attach_message attach = { MESSAGE_ATTACH, PROTOCOL_VERSION, 0, 0, 1, "s", "", "", 0 };
     send(fd, &attach, sizeof attach, MSG_NOSIGNAL);
     await_batch(fd);
     finish(fd);

@@ -191,18 +191,20 @@ def test_another_world_size_reads_the_rest_of_the_pass_once(daemon, small, count
         assert fresh_ids(loaders, 80) == later
 
 
-def test_under_auto_another_machines_state_is_refused(train):
-    settings = {**train, "echo": "auto", "read_limit": "500K"}
+def test_under_auto_one_machines_state_resumes_another(train):
+    settings = {**train, "echo": "auto", "read_limit": "2M"}
     with Daemon() as here, Daemon() as there:
         with ranks(here, 2, settings, which=[0]) as (loader,):
-            wait_until(lambda: take(loader, 5) and loader.retunes())
+            seen = []
+            wait_until(lambda: seen.extend(fresh_ids([loader], 5)) or loader.retunes())
+            seen += fresh_ids([loader], 10)
             state = loader.state_dict()
+        with ranks(there, 2, {**train, "echo": "auto"}, which=[1]) as (loader,):
             loader.load_state_dict(state)
-        with (
-            ranks(there, 2, settings, which=[1]) as (loader,),
-            pytest.raises(echod.Error, match=r"another machine.*Under auto"),
-        ):
-            loader.load_state_dict(state)
+            assert loader.state_dict() == state
+            batch = next(loader)
+            assert batch.step == state["step"]
+            assert not set(batch.ids) & set(seen[-100:])
 
 
 @pytest.mark.parametrize("direct", [False, True])
