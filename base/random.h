@@ -14,7 +14,9 @@ enum random_purpose {
     RANDOM_AUGMENT,
     RANDOM_SHARDS,
     RANDOM_MIXING,
-    RANDOM_TOKENS
+    RANDOM_TOKENS,
+    RANDOM_SPLIT,
+    RANDOM_DRAW
 };
 
 /* A bijective bit mixer, with the constants of SplitMix64. */
