@@ -15,7 +15,7 @@ CORE_LIBS = libcore.a $(DEPS_LIBS) -lm
 libcore_a_SOURCES =
 
 EXTRA_DIST = \
-	.ci .clang-format .clang-tidy LICENSE MANIFEST.in README.md bench bootstrap client/python debian \
+	.ci .clang-format .clang-tidy LICENSE MANIFEST.in README.md bootstrap client/python debian \
 	docs pyproject.toml setup.py systemd
 include client/examples/local.mk
 include base/local.mk
@@ -83,8 +83,9 @@ lint:
 
 .PHONY: demo lint
 
+# bench is also a target, which listing it in EXTRA_DIST would run.
 dist-hook:
-	cd $(srcdir) && find tests/e2e \( -name '*.py' -o -name '*.toml' \) \
+	cd $(srcdir) && find bench tests/e2e \( -name '*.py' -o -name '*.toml' -o -name '*.txt' \) \
 		-exec cp --parents -t '$(abs_builddir)/$(distdir)' {} +
 	chmod -R u+w $(distdir)
 	find $(distdir) \( -name __pycache__ -o -name '*.egg-info' -o -name '*.so' \) -prune -exec rm -r {} +
