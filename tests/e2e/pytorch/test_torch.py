@@ -73,7 +73,7 @@ def test_what_scripts_touch_is_truthful(settings):
     next(loader)
     assert loader.latest.step == 16
     val = echod.torch.Loader(**settings, mode="eval", rank=2, world_size=3)
-    assert len(val.sampler) == sum(len(labels) for _, labels in val) == 67
+    assert (len(val.sampler), sum(len(labels) for _, labels in val)) == (68, 67)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Loaders for PyTorch, in place of a DataLoader."""
 
-from ._loader import Dataset, Loader, Sampler
+from ._loader import Loader
+from ._views import Dataset, Sampler
 
 __all__ = ["Dataset", "Loader", "Sampler"]

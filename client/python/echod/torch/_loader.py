@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
-from .. import loader
 from .._attachment import Attachment
 from .._tasks import Task
 from ..batch import Batch, Lease, Unpacker
 from ..errors import Error
+from . import _frameworks
 from ._convert import Converter, CudaConverter
 from ._prefetch import Prefetcher
 
@@ -32,36 +32,13 @@ class _Ahead(NamedTuple):
         return self.task.done
 
 
-class Dataset:
-    """What scripts ask of `loader.dataset`."""
-
-    def __init__(self, samples: int | None, classes: list[str] | None) -> None:
-        self._samples = samples
-        self.classes = classes
-
-    def __len__(self) -> int:
-        if self._samples is None:
-            raise TypeError("this source's samples haven't been counted")
-        return self._samples
-
-
-class Sampler(Dataset):
-    """What scripts ask of `loader.sampler`. Its length is this rank's samples in an epoch."""
-
-    def __init__(self, samples: int | None, set_epoch: Callable[[int], None]) -> None:
-        super().__init__(samples, None)
-        self.set_epoch = set_epoch
-
-
-class Loader(loader.Loader):
+class Loader(_frameworks.Loader):
     """Yields the fields in order, as tensors on `device`. Takes all that `echod.Loader` does.
 
     Images are [B, C, H, W] in channels_last. Unless `dtype` is uint8, they are scaled to 0..1 and
     then normalised. `transform` gets that tuple and returns what the loop gets. With it, or with a
     CUDA device, each batch is made on another thread during the step before it.
     """
-
-    batch_sampler = None
 
     def __init__(
         self,
@@ -76,12 +53,9 @@ class Loader(loader.Loader):
     ) -> None:
         if isinstance(dtype, str):  # the stream's setting, for a token file
             settings["dtype"], dtype = dtype, torch.float32
-        place = torch.device("cpu" if device is None else device)
-        on_gpu = place.type == "cuda"
-        self._converter = (CudaConverter if on_gpu else Converter)(place, dtype, mean, std)
-        self.device, self.dtype = self._converter.device, dtype
-        self._transform = transform
-        self._works_ahead = on_gpu or transform is not None
+        self.dtype, self._mean, self._std, self._transform = dtype, mean, std, transform
+        self._has_own_device = device is not None
+        self._make_converter(torch.device("cpu" if device is None else device))
         self._prefetcher = Prefetcher()
         self._ahead: _Ahead | None = None
         self._handed_at = 0
@@ -94,14 +68,21 @@ class Loader(loader.Loader):
         self.drop_last = not self._evaluation
         self._latest: Batch | None = None
 
-    @property
-    def dataset(self) -> Dataset:
-        return Dataset(self.samples, self.classes)
+    def _make_converter(self, device: torch.device) -> None:
+        on_gpu = device.type == "cuda"
+        kind = CudaConverter if on_gpu else Converter
+        self._converter = kind(device, self.dtype, self._mean, self._std)
+        self.device = self._converter.device
+        self._works_ahead = on_gpu or self._transform is not None
 
-    @property
-    def sampler(self) -> Sampler:
-        own = self.samples and len(range(self.rank, self.samples, self.world_size))
-        return Sampler(own if self._evaluation else len(self) * self.batch_size, self.set_epoch)
+    def _place_on(self, device: torch.device) -> None:
+        if self._has_own_device or device.type == self.device.type:
+            return
+        with self._lock:
+            self._pause()
+            self._converter.close()
+            self._make_converter(device)
+            self._unpacker = Unpacker(self._attachment.field_names, self._converter.image_maker)
 
     @property
     def latest(self) -> Batch | None:
