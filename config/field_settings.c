@@ -34,7 +34,8 @@ static const struct setting_type fallback = { parse_default, show_default,
 #define AT(member) #member, offsetof(struct field_config, member)
 #define COMMON_ROWS \
     { AT(from), &setting_text, .max = NAME_BYTES - 1 }, \
-    { "as", offsetof(struct field_config, kind), &setting_choice, .choices = field_kind_names, .flags = REQUIRED }
+    { "as", offsetof(struct field_config, kind), &setting_choice, .choices = field_kind_names, .flags = REQUIRED }, \
+    { AT(folder), &setting_text, .max = FOLDER_BYTES - 1, .flags = SHOWN_IF_SET }
 #define OF { AT(of), &setting_text, .max = NAME_BYTES - 1 }
 #define DEFAULT { "default", offsetof(struct field_config, fallback), .type = &fallback }
 #define MAX_BYTES { AT(max_bytes), &setting_size, NULL, 1, .flags = ZERO_IS_NULL }
@@ -59,6 +60,9 @@ static const struct setting *const tables[] = {
         { AT(layout), &setting_choice, "\"xyxy\"", .choices = layout_names },
         { AT(relative), &setting_boolean, .fallback = "false" },
         MAX_BYTES, { 0 } },
+    [FIELD_MULTI_HOT] = (const struct setting[]){
+        COMMON_ROWS, { AT(offset), &setting_integer, "0", -1e15, .max = 1e15 },
+        { AT(separator), &setting_text, .max = 1 }, DEFAULT, { 0 } },
 };
 /* clang-format on */
 
@@ -66,7 +70,7 @@ static int parse_field(json_t *object, struct field_config *field, const char *p
                        struct error *err)
 {
     static const char *const usual_sources[] = { IMAGE_EXTENSIONS, "cls", NULL, "txt", NULL, "npy",
-                                                 "json.boxes" };
+                                                 "json.boxes",     "cls" };
     const struct setting *as = &string_table[1];
     char kind_path[PATH_BYTES];
     setting_path(kind_path, path, as->name);

@@ -158,6 +158,12 @@ json_t *settings_show(const struct setting *table, const void *base, unsigned wi
             json_decref(value);
             value = json_null();
         }
+        if ((row->flags & SHOWN_IF_SET) &&
+            (json_is_null(value) || json_is_false(value) ||
+             (json_is_string(value) && !json_string_length(value)))) {
+            json_decref(value);
+            continue;
+        }
         if (json_object_set_new(object, row->name, value) < 0) {
             json_decref(object);
             return NULL;

@@ -25,6 +25,9 @@ enum setting_flag {
     REQUIRED = 1 << 0,
     LIVE = 1 << 1,         /* may change while trainers run */
     ZERO_IS_NULL = 1 << 2, /* 0 stands for "not set" */
+    /* Left out while it is null, false or empty, so that streams which don't use a later setting
+     * keep the fingerprint that their saved states have. */
+    SHOWN_IF_SET = 1 << 3,
 };
 
 /* A table ends with a row that has no name. */

@@ -11,6 +11,7 @@ enum {
     MAX_FIELDS = 16,
     MAX_FACTOR = 64,
     NAME_BYTES = 128,
+    FOLDER_BYTES = 1024,
     FACTOR_ONE = 1000000, /* factors are whole millionths, so the plan needs no floating point */
     FACTOR_AUTO = 0,
 };
@@ -38,6 +39,7 @@ enum field_kind {
     FIELD_BYTES,
     FIELD_NPY,
     FIELD_BOXES,
+    FIELD_MULTI_HOT,
     FIELD_MASK,
 };
 enum box_layout { BOXES_XYXY, BOXES_XYWH, BOXES_CXCYWH, BOXES_YXYX };
@@ -60,12 +62,24 @@ struct field_config {
     char of[NAME_BYTES];       /* boxes: their image field; numbers: the boxes that they label */
     char fallback[NAME_BYTES]; /* for samples that lack it: '=' and the value as text, or empty */
     struct op_list augment;    /* the field's own, or else the stream's */
+    char folder[FOLDER_BYTES]; /* where its files lie, in parallel to the samples' own; or empty */
+    char separator[2];         /* of a multi_hot's names, or empty */
+
+    /* These follow from the source, which owns `classes`. */
+    const struct class_names *classes; /* or null */
+    bool is_label;                     /* so a number must be that of a class */
 };
 
 /* Whether its value is an image file. */
 static inline bool field_is_picture(const struct field_config *field)
 {
     return field->kind == FIELD_IMAGE || field->kind == FIELD_MASK;
+}
+
+/* Whether its value is an array whose shape the first samples set. */
+static inline bool field_is_array(const struct field_config *field)
+{
+    return field->kind == FIELD_NPY || field->kind == FIELD_MULTI_HOT;
 }
 
 struct echo_settings {
@@ -93,7 +107,8 @@ unsigned echo_settings_differ(const struct echo_settings *a, const struct echo_s
 
 struct stream_config {
     struct strings source, classes;
-    struct strings headers; /* "Name: value" */
+    char root[FOLDER_BYTES]; /* of a table's relative paths, or empty */
+    struct strings headers;  /* "Name: value" */
     uint32_t format, mode, order, on_error;
     uint32_t batch_size, epoch_steps, shuffle_buffer, sequence_length, dtype;
     int64_t seed;

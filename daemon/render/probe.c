@@ -35,7 +35,7 @@ static int probe_size(struct stream_spec *spec, unsigned field, const struct val
     struct sized_field *sized = &spec->sized[field];
     sized->total_bytes += value->length;
     sized->largest_bytes = MAX(sized->largest_bytes, value->length);
-    if (spec->config->fields[field].kind != FIELD_NPY)
+    if (!field_is_array(&spec->config->fields[field]))
         return 0;
     bool varies = spec->probed && value->form.shape[0] != sized->form.shape[0];
     /* An empty list may not say what it would hold. */

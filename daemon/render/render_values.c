@@ -83,7 +83,7 @@ static int write_value(struct rendering *rendering, const struct render_row *row
     }
     const struct value *value = &rendering->values[index];
     size_t length = value_count(value) * each;
-    if (field->kind == FIELD_NPY)
+    if (field_is_array(field))
         TRY(spec_check_form(rendering->spec, index, value, rendering->err));
     if (wire->kind == WIRE_PACKED)
         TRY(pack(rendering, row, index, length, &out));

@@ -166,7 +166,7 @@ static void lay_out_values(struct stream_spec *spec, unsigned index, struct wire
     struct form form = { .type = field->kind == FIELD_INT ? ELEMENT_INT64 : ELEMENT_FLOAT32 };
     if (field->kind == FIELD_TEXT || field->kind == FIELD_BYTES)
         form.type = field->kind == FIELD_TEXT ? ELEMENT_TEXT : ELEMENT_BYTES;
-    else if (field->kind == FIELD_NPY)
+    else if (field_is_array(field))
         form = spec->sized[index].form;
     else if (*field->of)
         form = (struct form){ form.type, field->kind == FIELD_BOXES ? 2 : 1, { 0, 4 } };
@@ -175,7 +175,7 @@ static void lay_out_values(struct stream_spec *spec, unsigned index, struct wire
     size_t row_bytes = element_traits[wire->type].bytes;
     for (unsigned i = 0; i < form.dimensions; i++)
         row_bytes *= wire->shape[i] = form.shape[i];
-    if (field->kind == FIELD_NPY ? spec->sized[index].ragged : field_is_string(field)) {
+    if (field_is_array(field) ? spec->sized[index].ragged : field_is_string(field)) {
         lay_out_packed(spec, index, wire);
         return;
     }

@@ -206,6 +206,7 @@ static int find_feature(struct sample *sample, const char *name, bool as_lines, 
     gather(&(struct gathering){ .out = out }, &found);
     *value =
         joined ? value_of_bytes(out, joined - 1) : value_of_numbers(out, type, gathering.count);
+    value->is_list = joined > 0;
     return 1;
 }
 
@@ -262,7 +263,8 @@ static int find(struct sample *sample, const struct field_config *field, const c
     }
     if (field->kind == FIELD_BOXES && text_ends(name, "bbox"))
         return find_boxes(sample, name, value, err);
-    return find_feature(sample, name, field->kind == FIELD_TEXT, value, err);
+    return find_feature(sample, name, field->kind == FIELD_TEXT || field->kind == FIELD_MULTI_HOT,
+                        value, err);
 }
 
 static int open_sample(struct sample *sample, struct error *err)

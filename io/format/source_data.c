@@ -44,6 +44,17 @@ int source_add_locations(struct source *source, const struct strings *locations,
     return strings_add_all(&source->set.locations, locations) ? 0 : fail_memory(err);
 }
 
+struct class_names *source_name_classes(struct source *source, struct field_config *field,
+                                        const struct strings *names)
+{
+    struct class_names *classes = class_names_new(names);
+    if (classes) {
+        classes->next = source->class_names;
+        field->classes = source->class_names = classes;
+    }
+    return classes;
+}
+
 struct index_entry *source_new_entries(uint64_t samples)
 {
     struct index_entry *entries = reallocarray(NULL, samples, sizeof *entries);

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "io/format/notices.h"
+#include "io/sample/class_names.h"
 #include "io/sample/sample.h"
 #include "io/storage/extent.h"
 #include "io/storage/fileset.h"
@@ -74,6 +75,8 @@ struct source {
     } windows;
 
     struct strings classes;
+    int label_field;                 /* the place of the field that has a sample's class, or -1 */
+    struct class_names *class_names; /* a chain of those that fields refer to */
     struct notices notices;
 };
 
@@ -84,6 +87,10 @@ int source_add_file(struct source *source, const char *path, const struct stat *
 int source_add_path(struct source *source, const char *path, int32_t label, struct error *err);
 /* Adds files that may be remote. */
 int source_add_locations(struct source *source, const struct strings *locations, struct error *err);
+
+/* Lets a field turn these names into numbers. Returns null when memory runs out. */
+struct class_names *source_name_classes(struct source *source, struct field_config *field,
+                                        const struct strings *names);
 
 struct index_entry *source_new_entries(uint64_t samples);
 /* Only for a source whose samples have been counted. */

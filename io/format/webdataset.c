@@ -1,16 +1,14 @@
 #include "io/format/webdataset.h"
 
-#include <jansson.h>
 #include <strings.h>
 
 #include "base/text.h"
 #include "io/format/members.h"
 #include "io/format/pack_note.h"
 #include "io/format/tar_samples.h"
+#include "io/sample/json_value.h"
 
 #define MAX_UNPACKED_BYTES (256 * MIB)
-/* Parsed, it takes up to 20 times as much. */
-#define MAX_JSON_BYTES (16 * MIB)
 
 _Static_assert((int)SAMPLE_KEY_BYTES >= TAR_NAME_BYTES, "a key is part of a name");
 
@@ -72,77 +70,11 @@ static int find_member(struct sample *sample, const char *name, struct value *va
 static int load_json(struct sample *sample, struct error *err)
 {
     struct value text;
-    json_error_t cause;
     int found = sample->json ? 1 : find_member(sample, "json", &text, err);
     if (sample->json || found <= 0)
         return found;
-    text = value_without_mark(text);
-    if (text.length > MAX_JSON_BYTES)
-        return fail(err, EBADMSG, "its json member is larger than the limit of %s",
-                    text_size(MAX_JSON_BYTES).text);
-    sample->json = json_loadb((const char *)text.bytes, text.length, JSON_ALLOW_NUL, &cause);
-    /* Hashes and ids often overflow 64 bits, and that is no reason to lose the label. */
-    if (!sample->json && json_error_code(&cause) == json_error_numeric_overflow)
-        sample->json = json_loadb((const char *)text.bytes, text.length,
-                                  JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &cause);
-    if (!sample->json)
-        return fail(err, json_error_code(&cause) == json_error_out_of_memory ? ENOMEM : EBADMSG,
-                    "its json member is malformed: line %d: %s", cause.line, cause.text);
-    return 1;
-}
-
-/* Follows "a.b" into nested objects, unless a key has that very name. */
-static json_t *json_at(const json_t *object, const char *path)
-{
-    json_t *found = json_object_get(object, path);
-    const char *dot = strchr(path, '.');
-    if (found || !dot)
-        return found;
-    return json_at(json_object_getn(object, path, (size_t)(dot - path)), dot + 1);
-}
-
-/* Counts a nested list's numbers, or with `out` writes them. False if it isn't of that form. */
-static bool flatten(const json_t *json, struct form *form, unsigned depth, uint8_t *out,
-                    size_t *count)
-{
-    if (depth < MAX_DIMENSIONS && depth < form->dimensions) {
-        bool regular = json_is_array(json) && json_array_size(json) == form->shape[depth];
-        for (size_t i = 0; regular && i < form->shape[depth]; i++)
-            regular = flatten(json_array_get(json, i), form, depth + 1, out, count);
-        return regular;
-    }
-    int64_t integer = json_integer_value(json) + json_is_true(json);
-    double real = json_is_real(json) ? json_real_value(json) : (double)integer;
-    if (json_is_real(json))
-        form->type = ELEMENT_FLOAT64;
-    if (out)
-        memcpy(out + 8 * *count, form->type == ELEMENT_INT64 ? (void *)&integer : (void *)&real, 8);
-    ++*count;
-    return json_is_number(json) || json_is_boolean(json);
-}
-
-static int to_value(struct sample *sample, const json_t *json, const struct field_config *field,
-                    struct value *value, struct error *err)
-{
-    if (json_is_string(json)) {
-        *value = value_of_bytes(json_string_value(json), json_string_length(json));
-        return 1;
-    }
-    /* JSON doesn't tell 1.0 from 1 reliably, and an array's type mustn't vary by sample. */
-    struct form form = { .type = field->kind == FIELD_NPY ? ELEMENT_FLOAT64 : ELEMENT_INT64 };
-    for (const json_t *inner = json; json_is_array(inner) && form.dimensions < MAX_DIMENSIONS;
-         inner = json_array_get(inner, 0))
-        form.shape[form.dimensions++] = (uint32_t)json_array_size(inner);
-    size_t count = 0, written = 0;
-    if (!flatten(json, &form, 0, NULL, &count))
-        return fail(err, EBADMSG,
-                    "field \"%s\": its %s is not a string, a number or a regular list of numbers",
-                    field->name, field->from);
-    uint8_t *numbers = arena_allocate(&sample->arena, 8 * count);
-    if (!numbers)
-        return fail_memory(err);
-    flatten(json, &form, 0, numbers, &written);
-    *value = (struct value){ .bytes = numbers, .length = 8 * count, .form = form };
+    if (json_value_parse(text, &sample->json, err) < 0)
+        return fail(err, err->code, "its json member is %s", err->message);
     return 1;
 }
 
@@ -157,8 +89,10 @@ static int find(struct sample *sample, const struct field_config *field, const c
     if (found || !text_begins(name, json_prefix))
         return found;
     TRY(load_json(sample, err));
-    const json_t *json = json_at(sample->json, name + strlen(json_prefix));
-    return json && !json_is_null(json) ? to_value(sample, json, field, value, err) : 0;
+    const json_t *json = json_value_at(sample->json, name + strlen(json_prefix));
+    if (json)
+        TRY(json_value_take(json, field, value, &sample->arena, err));
+    return json != NULL;
 }
 
 static bool list_names(struct sample *sample, struct strings *names)

@@ -3,56 +3,10 @@
 #include <math.h>
 
 #include "base/text.h"
+#include "io/sample/labels.h"
 #include "io/sample/npy.h"
 
 static const char spaces[] = " \t\r\n";
-
-static bool set_number(const struct field_config *field, const struct value *from, size_t index,
-                       union number *out)
-{
-    double real = value_real_at(from, index);
-    if (field->kind == FIELD_FLOAT) {
-        out->real = (float)real;
-        return true;
-    }
-    if (element_is_real(from->form.type) && !(fabs(real) < 0x1p53 && real == floor(real)))
-        return false;
-    int64_t integer =
-        element_is_real(from->form.type) ? (int64_t)real : value_integer_at(from, index);
-    return !__builtin_add_overflow(integer, field->offset, &out->integer);
-}
-
-static bool parse_number(const struct field_config *field, struct value *value)
-{
-    char text[64], *end;
-    struct value plain = value_without_mark(*value);
-    if (plain.length >= sizeof text || memchr(plain.bytes, 0, plain.length))
-        return false;
-    *(char *)mempcpy(text, plain.bytes, plain.length) = '\0';
-    errno = 0;
-    int64_t integer = strtoll(text, &end, 10);
-    struct value parsed = value_of_numbers(&integer, ELEMENT_INT64, 1);
-    double real;
-    if (errno || end[strspn(end, spaces)]) {
-        real = strtod(text, &end);
-        parsed = value_of_numbers(&real, ELEMENT_FLOAT64, 1);
-    }
-    return end > text && !end[strspn(end, spaces)] && set_number(field, &parsed, 0, &value->number);
-}
-
-static int refuse_number(const struct field_config *field, struct error *err)
-{
-    return fail(err, EBADMSG, "not a %snumber", field->kind == FIELD_INT ? "whole " : "");
-}
-
-static int to_number(const struct field_config *field, struct value *value, struct error *err)
-{
-    if (value->form.type == ELEMENT_BYTES)
-        return parse_number(field, value) ? 0 : refuse_number(field, err);
-    if (value_count(value) != 1)
-        return fail(err, EBADMSG, "not one number, but %zu; take it as npy", value_count(value));
-    return set_number(field, value, 0, &value->number) ? 0 : refuse_number(field, err);
-}
 
 /* A row is "class cx cy w h" in fractions of the image, or a class and a polygon's corners. */
 static bool parse_yolo_row(const char *at, double *class, double *box)
@@ -105,24 +59,6 @@ static int parse_yolo(const struct field_config *field, struct value *value, str
     return 0;
 }
 
-static int to_labels(const struct field_config *field, struct value *value, struct arena *arena,
-                     struct error *err)
-{
-    enum element_type type = field->kind == FIELD_INT ? ELEMENT_INT64 : ELEMENT_FLOAT32;
-    size_t count = value_count(value), each = element_traits[type].bytes;
-    uint8_t *labels = arena_allocate(arena, count * each);
-    if (!labels)
-        return fail_memory(err);
-    for (size_t i = 0; i < count; i++) {
-        union number number;
-        if (!set_number(field, value, i, &number))
-            return fail(err, EBADMSG, "not a list of whole numbers");
-        memcpy(labels + i * each, &number, each);
-    }
-    *value = value_of_numbers(labels, type, count);
-    return 0;
-}
-
 static int to_boxes(const struct field_config *field, struct value *value, struct arena *arena,
                     struct error *err)
 {
@@ -155,21 +91,28 @@ int convert_value(const struct field_config *field, struct value *value, struct 
                   struct error *err)
 {
     bool raw = value->form.type == ELEMENT_BYTES;
-    if (field->kind == FIELD_IMAGE || field->kind == FIELD_BYTES)
+    if (field_is_picture(field) || field->kind == FIELD_BYTES)
         return raw ? 0
                    : fail(err, EBADMSG, "not %s",
-                          field->kind == FIELD_IMAGE ? "an image" : "a string");
-    if (field->kind == FIELD_TEXT)
-        return raw && text_is_utf8(value->bytes, value->length)
-                   ? 0
-                   : fail(err, EBADMSG, "not UTF-8 text");
+                          field_is_picture(field) ? "an image" : "a string");
+    if (field->kind == FIELD_TEXT) {
+        if (!raw || !text_is_utf8(value->bytes, value->length))
+            return fail(err, EBADMSG, "not UTF-8 text");
+        *value = value_without_mark(*value);
+        return 0;
+    }
     if (raw && (field->kind == FIELD_NPY || npy_looks_likely(value->bytes, value->length)))
         TRY(npy_parse(value, arena, err));
-    else if (raw && *field->of)
+    else if (raw && *field->of && !value->is_list)
         TRY(parse_yolo(field, value, arena, err));
+    if (field->kind == FIELD_BOXES && value->is_list)
+        return fail(err, EBADMSG, "not a list of numbers");
+    if (field->kind == FIELD_MULTI_HOT)
+        return labels_to_multi_hot(field, value, arena, err);
     if (field->kind == FIELD_BOXES)
         return to_boxes(field, value, arena, err);
     if (field->kind == FIELD_NPY)
         return 0;
-    return *field->of ? to_labels(field, value, arena, err) : to_number(field, value, err);
+    return *field->of ? labels_to_list(field, value, arena, err)
+                      : labels_to_number(field, value, err);
 }

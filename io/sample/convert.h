@@ -8,5 +8,5 @@ int convert_value(const struct field_config *field, struct value *value, struct 
 /* Whether the field has a number for each box. */
 static inline bool field_labels_boxes(const struct field_config *field)
 {
-    return *field->of && field->kind != FIELD_BOXES;
+    return *field->of && (field->kind == FIELD_INT || field->kind == FIELD_FLOAT);
 }

@@ -50,12 +50,13 @@ int sample_find_field(struct sample *sample, const struct field_config *field, s
         found = sample->format->find(sample, field, name, value, err);
     TRY(found);
     /* A number that is "present with no value" is as good as absent. */
-    if (found && !value->length && value->form.type != ELEMENT_BYTES && field->kind != FIELD_NPY &&
+    if (found && !value->length && value->form.type != ELEMENT_BYTES && !field_is_array(field) &&
         !*field->of)
         found = 0;
     if (!found && *field->fallback)
         *value = value_of_text(field->fallback + 1);
-    else if (!found && *field->of && (field->kind != FIELD_BOXES || !strcmp(field->from, "txt")))
+    else if (!found && (field_labels_boxes(field) ||
+                        (field->kind == FIELD_BOXES && !strcmp(field->from, "txt"))))
         *value = value_of_numbers("", ELEMENT_FLOAT32, 0); /* YOLO has no file for no boxes */
     else if (!found)
         return refuse_missing(sample, field, err);

@@ -50,6 +50,7 @@ struct value {
     struct form form;
     uint8_t layout; /* of boxes as they were found; a field's are xyxy */
     bool relative;  /* boxes in fractions of the image */
+    bool is_list;   /* the bytes are several strings, one to a line */
 };
 
 static inline struct value value_of_bytes(const void *bytes, size_t length)

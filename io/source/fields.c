@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "base/text.h"
+#include "io/format/columns.h"
 #include "io/format/folder.h"
 #include "io/source/walk.h"
 
@@ -178,7 +179,7 @@ static bool is_for_each_box(const char *from, const struct field_config *boxes)
 {
     return !strcmp(from, boxes->from) || !strcmp(from, "category_id") || !strcmp(from, "labels") ||
            !strcmp(from, "json.labels") || text_begins(from, "objects/") ||
-           text_begins(from, "image/object/");
+           text_begins(from, "objects.") || text_begins(from, "image/object/");
 }
 
 static int tie(struct stream_config *config, struct field_config *field, struct error *err)
@@ -210,11 +211,46 @@ static int choose_by_names(const struct source *source, struct stream_config *co
     return 0;
 }
 
-int fields_complete(const struct source *source, struct stream_config *config, struct error *err)
+static bool takes_classes(const struct field_config *field)
+{
+    return field->kind == FIELD_INT || field->kind == FIELD_MULTI_HOT;
+}
+
+/* Other whole numbers, such as an id or a width, mustn't be held to the number of classes. */
+static int give_classes(struct source *source, struct stream_config *config, struct error *err)
+{
+    int only = -1, count = 0;
+    for (unsigned i = 0; i < config->field_count; i++) {
+        struct field_config *field = &config->fields[i];
+        if (!takes_classes(field))
+            continue;
+        bool usual =
+            column_is_named_like_labels(field->name) || column_is_named_like_labels(field->from);
+        /* A format that holds all boxes has checked their labels. */
+        field->is_label |=
+            field->kind == FIELD_MULTI_HOT || (usual && !(*field->of && source->row->holds));
+        if (!field->classes && source->classes.count &&
+            !source_name_classes(source, field, &source->classes))
+            return fail_memory(err);
+        if (field->kind == FIELD_MULTI_HOT && !field->classes)
+            return fail(
+                err, EINVAL,
+                "fields.%s: multi_hot needs the names of all classes; list them in \"classes\"",
+                field->name);
+        if (field->kind == FIELD_INT && !*field->of) {
+            only = count++ ? -1 : (int)i;
+            source->label_field = source->label_field < 0 && usual ? (int)i : source->label_field;
+        }
+    }
+    source->label_field = source->label_field < 0 ? only : source->label_field;
+    return 0;
+}
+
+int fields_complete(struct source *source, struct stream_config *config, struct error *err)
 {
     if (!source->row->chooses_fields)
         TRY(choose_by_names(source, config, err));
     for (unsigned i = 0; i < config->field_count; i++)
         TRY(tie(config, &config->fields[i], err));
-    return 0;
+    return give_classes(source, config, err);
 }

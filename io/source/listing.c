@@ -137,6 +137,7 @@ int source_list(const struct stream_config *config, const struct strings *allow,
     struct source *source = calloc(1, sizeof *source);
     if (!source)
         return fail_memory(err);
+    source->label_field = -1;
     int result = fileset_init(&source->set, &config->headers, allow, err);
     if (result == 0)
         result = list(source, config, err);

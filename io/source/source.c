@@ -81,6 +81,7 @@ void source_free(struct source *source)
         source->row->free_state(source->state);
     fileset_free(&source->set);
     strings_free(&source->classes);
+    class_names_free(source->class_names);
     notices_free(&source->notices);
     free(source->files);
     free(source->entries);
