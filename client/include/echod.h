@@ -32,10 +32,13 @@ struct echod_options {
     /* A saved state to go on from, or null. With one, a trainer of this process may still hold the
      * rank, and should be detached next. */
     const char *state;
+    /* Trainers of one job and rank that differ in this get the same batches. Number them from 0,
+     * and give rank and world_size. -1: it is its rank's only trainer. */
+    int32_t replica;
 };
 
 /* clang-format off */
-#define ECHOD_OPTIONS_INIT { sizeof(struct echod_options), NULL, NULL, NULL, -1, -1, 0, 60000, NULL }
+#define ECHOD_OPTIONS_INIT { sizeof(struct echod_options), NULL, NULL, NULL, -1, -1, 0, 60000, NULL, -1 }
 /* clang-format on */
 
 struct echod_info {
@@ -139,7 +142,8 @@ int echod_seek(struct echod_trainer *trainer, uint64_t step);
 unsigned echod_held(const struct echod_trainer *trainer);
 
 /* For a program that takes batches ahead of its steps: before each echod_next, says how long its
- * latest step took and how long it waited for that step's batch. The library can't tell then. */
+ * latest step took and how long it waited for that step's batch. The library can't tell then.
+ * Waiting beyond what the daemon caused counts as the program's own work on the batch. */
 void echod_report_step(struct echod_trainer *trainer, uint64_t busy_ns, uint64_t waited_ns);
 /* 0 while echod_next is waiting for a daemon that has gone to come back. */
 int echod_connected(const struct echod_trainer *trainer);
@@ -159,6 +163,8 @@ const struct echod_batch_info *echod_batch_info(const struct echod_batch *batch)
 const struct echod_tensor *echod_field(const struct echod_batch *batch, const char *name);
 /* The mapping that a row lies in, or null. */
 const struct echod_memory *echod_memory_of(const struct echod_batch *batch, const void *address);
+/* Whether the mapping with that id still exists. Any thread may ask. */
+int echod_memory_is_mapped(uint64_t id);
 void echod_release(struct echod_batch *batch);
 
 /* Writes an image field to `out` in the given format, as [rows, height, width, channels]. */

@@ -44,6 +44,19 @@ void sessions_remove(const struct session *session)
     *link = session->next;
 }
 
+int echod_memory_is_mapped(uint64_t id)
+{
+    bool mapped = false;
+    sessions_lock();
+    for (const struct session *session = sessions; session && !mapped; session = session->next) {
+        mapped = session->ring.id == id;
+        for (size_t i = 0; i < session->segment_count; i++)
+            mapped |= session->segments[i].memory.id == id;
+    }
+    sessions_unlock();
+    return mapped;
+}
+
 /* Without memory for a copy, the child is better off without the pages than with changing ones. */
 static void copy_pages(const void *start, size_t bytes)
 {

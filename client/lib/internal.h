@@ -68,6 +68,7 @@ struct echod_trainer {
 
     _Atomic uint64_t step;      /* any thread may read it */
     int64_t taken_at, asked_at; /* 0: not since the start, a seek or the latest batch */
+    uint64_t daemon_wait_ns;    /* for the latest batch */
     bool said_waiting;
     struct trainer_message timing; /* from echod_report_step, for the next batch */
 

@@ -107,12 +107,20 @@ static void name_job(char *name, size_t bytes)
 
 int launcher_identify(const struct echod_options *options, struct attach_message *message)
 {
+    bool replicated = options->replica >= 0;
+    if (replicated && (options->rank < 0 || options->world_size < 0))
+        return client_fail(EINVAL, "replica: a launcher numbers processes, not the ranks that they "
+                                   "share; give rank and world_size too");
+    message->replica = replicated ? (uint32_t)options->replica : 0;
     if (find_place(options, message) < 0)
         return -EINVAL;
     if (options->job &&
         snprintf(message->job, sizeof message->job, "%s", options->job) >= WIRE_NAME_BYTES)
         return client_fail(EINVAL, "job: a name may have %d bytes", WIRE_NAME_BYTES - 1);
-    if (!options->job && message->world_size > 1)
+    if (!options->job && (message->world_size > 1 || replicated))
         name_job(message->job, sizeof message->job);
+    if (message->replica && !*message->job)
+        return client_fail(EINVAL, "job: no launcher names this one, so give all its replicas the "
+                                   "same name");
     return 0;
 }

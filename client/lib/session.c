@@ -87,7 +87,10 @@ static int accept_welcome(struct session *session, const struct welcome_message 
     for (uint32_t i = 0; i < welcome->slot_count; i++)
         if (batch_allocate(&session->batches[i], session) < 0)
             return -ENOMEM;
-    return map(&session->ring, ring_fd, welcome->slot_count * welcome->slot_bytes, true);
+    sessions_lock();
+    int result = map(&session->ring, ring_fd, welcome->slot_count * welcome->slot_bytes, true);
+    sessions_unlock();
+    return result;
 }
 
 static int receive_welcome(struct session *session)

@@ -158,9 +158,12 @@ int trainer_conclude(struct echod_trainer *trainer, int result, const char *not_
 
 void echod_report_step(struct echod_trainer *trainer, uint64_t busy_ns, uint64_t waited_ns)
 {
+    /* More echoes wouldn't shorten the rest of the wait, so to the tuner it is part of the step. */
+    uint64_t own_ns = waited_ns > trainer->daemon_wait_ns ? waited_ns - trainer->daemon_wait_ns : 0;
     trainer->timing = (struct trainer_message){ .type = MESSAGE_TAKE,
-                                                .busy_ns = busy_ns,
-                                                .waited_ns = waited_ns };
+                                                .transform_ns = own_ns,
+                                                .busy_ns = busy_ns ? busy_ns + own_ns : 0,
+                                                .waited_ns = waited_ns - own_ns };
 }
 
 static int take(struct echod_trainer *trainer, const struct batch_message *message,
@@ -184,10 +187,11 @@ static int take(struct echod_trainer *trainer, const struct batch_message *messa
     trainer->info.epoch_steps = message->epoch_steps;
 
     int64_t now = wire_now();
+    trainer->daemon_wait_ns = trainer->said_waiting ? (uint64_t)(now - trainer->asked_at) : 0;
     if (!trainer->timing.type)
         echod_report_step(trainer,
                           trainer->taken_at ? (uint64_t)(trainer->asked_at - trainer->taken_at) : 0,
-                          trainer->said_waiting ? (uint64_t)(now - trainer->asked_at) : 0);
+                          trainer->daemon_wait_ns);
     trainer->timing.slot = message->slot;
     session_tell(session, trainer->timing);
     forget_timing(trainer);

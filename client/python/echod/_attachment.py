@@ -35,6 +35,7 @@ class Request(NamedTuple):
     echo: bytes | None
     flags: int
     reconnect_ms: int
+    replica: int | None = None
 
 
 class _Trainer(_native.Owner):
@@ -54,6 +55,7 @@ def _attach(request: Request, state: bytes | None) -> _Trainer:
         flags=request.flags,
         reconnect_ms=request.reconnect_ms,
         state=state,
+        replica=-1 if request.replica is None else request.replica,
     )
     trainer = _Trainer()
     _native.check(_native.attach(request.stream.encode(), options, trainer.handle))

@@ -40,6 +40,7 @@ class Options(ctypes.Structure):
         ("flags", c_uint32),
         ("reconnect_ms", c_uint32),
         ("state", c_char_p),
+        ("replica", c_int32),
     )
 
 

@@ -43,12 +43,23 @@ class Given(NamedTuple):
 
     rank: int | None
     world_size: int | Literal["auto"] | None
+    replica: int | None = None
 
     def check(self) -> None:
         world_size = None if self.world_size == "auto" else self.world_size
-        for name, value, least in (("rank", self.rank, 0), ("world_size", world_size, 1)):
+        numbers = (
+            ("rank", self.rank, 0),
+            ("world_size", world_size, 1),
+            ("replica", self.replica, 0),
+        )
+        for name, value, least in numbers:
             if value is not None and not (hasattr(value, "__index__") and least <= value < 2**31):
                 raise Error(f"{name}: want a whole number from {least}, got {value!r}")
+        if self.replica is not None and None in (self.rank, world_size):
+            raise Error(
+                "replica: a launcher numbers processes, not the ranks that they share; pass the "
+                "data-parallel rank and world_size too"
+            )
 
     def fixed(self, evaluation: bool) -> Place | None:
         """The place, where no launcher has a say in it."""
@@ -79,6 +90,8 @@ class Given(NamedTuple):
     def has_peers(self) -> bool:
         """Whether other ranks run beside this process, whatever part this loader reads."""
         processes = sys.modules.get("multiprocessing")
+        if self.replica is not None:
+            return True
         if self.world_size not in (None, "auto", 1) or (processes and processes.parent_process()):
             return True
         with contextlib.suppress(Error):  # damaged variables matter only where they give the rank

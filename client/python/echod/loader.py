@@ -55,7 +55,8 @@ class Loader:
     With a name alone it attaches to that stream. With settings it creates the stream first, and
     without a name that stream goes away once idle. `echo=` affects this job alone. With `direct`,
     an image field is a list of read-only rows that stay in the echo store. If the daemon goes
-    away, the loader waits `reconnect` seconds for another.
+    away, the loader waits `reconnect` seconds for another. Loaders of one job and rank that differ
+    in `replica` get the same batches.
 
     Until its first batch, it follows torch.distributed and the launcher to whichever rank they
     give it. `step`, `state_dict` and `close` never wait for a batch, so any thread and any signal
@@ -70,6 +71,7 @@ class Loader:
         *,
         rank: int | None = None,
         world_size: int | Literal["auto"] | None = None,
+        replica: int | None = None,
         job: str | None = None,
         runtime_dir: str | os.PathLike[str] | None = None,
         direct: bool = False,
@@ -78,7 +80,7 @@ class Loader:
     ) -> None:
         self._lock = threading.RLock()  # held by whoever moves the step
         _loaders.add(self)
-        self._given = _ranks.Given(rank, world_size)
+        self._given = _ranks.Given(rank, world_size, replica)
         self._given.check()
         self._given_job = None if job is None else str(job)
 
@@ -94,6 +96,7 @@ class Loader:
         self.classes: list[str] | None = stream["info"]["classes"]
         self.fields: dict[str, dict[str, Any]] = stream["info"]["fields"]
         self._evaluation = stream["mode"] == "eval"
+        self._seed: int = stream["seed"]
 
         place = self._given.place(self._evaluation)
         self._attachment = Attachment(
@@ -106,6 +109,7 @@ class Loader:
                 echo=None if echo is None else _api.encode(echo),
                 flags=_native.DIRECT if direct else 0,
                 reconnect_ms=int(min(max(reconnect, 0) * 1000, 2**32 - 1)),
+                replica=replica,
             )
         )
         self.batch_size = self._attachment.batch_size
@@ -118,7 +122,8 @@ class Loader:
     def _job_at(self, place: _ranks.Place) -> str | None:
         if place.doubt:
             return ""
-        return _ranks.job() if self._given_job is None and place.world_size > 1 else self._given_job
+        has_others = place.world_size > 1 or self._given.replica is not None
+        return _ranks.job() if self._given_job is None and has_others else self._given_job
 
     def _open(self) -> Attachment:
         if self._closed:
@@ -200,6 +205,10 @@ class Loader:
     @property
     def world_size(self) -> int:
         return self._settle().request.place.world_size
+
+    @property
+    def replica(self) -> int | None:
+        return self._given.replica
 
     @property
     def samples(self) -> int | None:

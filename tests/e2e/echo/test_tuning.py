@@ -85,3 +85,29 @@ def test_auto_goes_late_when_augmentation_is_the_limit(daemon, train):
     with daemon.loader(**train, echo={"factor": "auto", "at": "auto"}) as loader:
         stats = wait_until(lambda: take(loader, 20) and (s := loader.stats())["factor"] > 1 and s)
     assert (stats["at"], stats["bottleneck"]) == ("after_augment", "augment")
+
+
+def test_auto_stays_at_1_for_a_trainer_that_takes_bursts(daemon, train):
+    daemon.put("s", **train)
+    daemon.call("PATCH", "/v1/streams/s", {"read_limit": limit_for(daemon, "s", 0.4)})
+    with daemon.loader("s", echo="auto") as loader:
+        for _ in range(14):
+            digests(loader, 24)
+            time.sleep(24 * STEP_SECONDS)
+        assert loader.stats()["step_seconds"] >= STEP_SECONDS
+        assert loader.retunes() == []
+
+
+@pytest.mark.client_side
+def test_advice_names_a_slow_transform_and_auto_does_not_echo_for_it(daemon, train):
+    import echod.torch
+
+    daemon.put("s", **train)
+    daemon.call("PATCH", "/v1/streams/s", {"read_limit": limit_for(daemon, "s", 0.4)})
+    slow = {"transform": lambda batch: time.sleep(2 * STEP_SECONDS), "runtime_dir": daemon.folder}
+    with echod.torch.Loader("s", echo="auto", **slow) as loader:
+        take(loader, 200)
+        wait_until(lambda: take(loader, 20) and loader.stats()["bottleneck"] == "trainer")
+        stats = loader.stats()
+        assert loader.retunes() == []
+    assert "of the time for transform=" in stats["advice"]
