@@ -51,7 +51,7 @@ static int read_chosen(struct preview *preview, struct error *err)
     const struct source *source = preview->spec->source;
     struct walk walk = { .source = source,
                          .tour = 16 + SAMPLES,
-                         .count = !source->sequential && source->samples > 64 ? 16 : 0 };
+                         .count = !source->in_shard_order && source->samples > 64 ? 16 : 0 };
     int found = !preview->count;
     for (struct record *record;
          found > 0 && preview->count < SAMPLES && (found = walk_next(&walk, &record, err)) > 0;)

@@ -93,8 +93,8 @@ json_t *report_stream(struct stream *stream)
     stream_settings_hide_secrets(report);
 
     json_t *info = add_child(report, "info", json_object());
-    set_text(info, "format", source_format_names[source->format]);
-    set_text(info, "order", read_order_names[source->sequential ? ORDER_SHARDS : ORDER_GLOBAL]);
+    set_text(info, "format", source_format_name(source));
+    set_text(info, "order", source_order_name(source));
     uint64_t samples = source_known_samples(source);
     json_object_set_new(info, "samples", samples ? json_integer((json_int_t)samples) : json_null());
     set_count(info, "files", source->set.paths.count);

@@ -277,7 +277,7 @@ static size_t buffer_bytes(const struct intake *intake)
     if (spec->source->samples)
         records = MIN(records, spec->source->samples);
     return list_length(cursors_of(intake)) *
-           (records * spec_mean_bytes(spec) + TAP_QUEUE_BYTES * 2 * LANES);
+           (records * spec_mean_bytes(spec) + SHARD_QUEUE_BYTES * 2 * LANES);
 }
 
 static bool explain_wait(const struct intake *intake, struct error *what)

@@ -10,7 +10,7 @@
 
 static const struct intake_ops *choose_intake(const struct stream_spec *spec)
 {
-    return spec->source->sequential ? &intake_shards : &intake_random;
+    return spec->source->in_shard_order ? &intake_shards : &intake_random;
 }
 
 void pump_receive(enum mail_kind kind, struct list *letters)

@@ -230,7 +230,7 @@ static bool can_plan(struct trainer *trainer)
     struct order *order = &trainer->plan.order;
     uint64_t samples = source_known_samples(source), assumed = plan_reads(&trainer->plan);
     if (!samples)
-        return source->tally->records_at_least / order->batch_size / order->world_size >=
+        return source->shard_counts->records_at_least / order->batch_size / order->world_size >=
                trainer->plan.step + 2;
     order->samples = samples;
     if (plan_reads(&trainer->plan) != assumed)
