@@ -18,13 +18,16 @@ AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
 AM_CONDITIONAL([AARCH64], [test "$host_cpu" = aarch64])
 
 PKG_CHECK_MODULES([DEPS], [liburing >= 2.1 libjpeg >= 2.1 libmicrohttpd >= 0.9.71 jansson >= 2.14
-    libcurl >= 7.75 libpng libwebp libwebpdemux libzstd >= 1.4 zlib], [],
+    libcurl >= 7.75 libdeflate libpng libtiff-4 libwebp libwebpdemux libzstd >= 1.4 zlib], [],
     [AC_MSG_ERROR([$DEPS_PKG_ERRORS
-echod needs liburing, libjpeg-turbo, libmicrohttpd, jansson, libcurl, libpng, libwebp, zstd and
+echod needs liburing, libjpeg-turbo, libmicrohttpd, jansson, libcurl, libdeflate, libpng, libtiff, libwebp, zstd and
 zlib, with their headers.
 ./bootstrap build installs them, or lists the packages.])])
+dnl giflib has no pkg-config file of its own.
+AC_CHECK_LIB([gif], [DGifExtensionToGCB], [DEPS_LIBS="$DEPS_LIBS -lgif"],
+    [AC_MSG_ERROR([echod needs giflib 5, with its header.])])
 
-WARNING_CFLAGS="-Wall -Wextra -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes -Wmissing-prototypes"
+WARNING_CFLAGS="-Wall -Werror=switch -Wextra -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes -Wmissing-prototypes"
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [WARNING_CFLAGS="$WARNING_CFLAGS -Werror"])
 AC_SUBST([WARNING_CFLAGS])

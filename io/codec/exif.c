@@ -4,7 +4,7 @@
 
 enum { ORIENTATION_TAG = 0x112, ENTRY_BYTES = 12, PREFIX_BYTES = 6, TYPE_LONG = 4 };
 
-static unsigned orientation_in(const uint8_t *tiff, size_t length)
+unsigned exif_orientation_of_tiff(const uint8_t *tiff, size_t length)
 {
     if (length >= PREFIX_BYTES && bytes_begin_with(tiff, length, "Exif")) {
         tiff += PREFIX_BYTES;
@@ -37,7 +37,7 @@ unsigned exif_orientation_of_jpeg(const uint8_t *bytes, size_t length)
         if (marker == 0xda || size < 2 || size > length - at - 2)
             break;
         if (marker == 0xe1 && bytes_begin_with(bytes + at + 4, size - 2, "Exif"))
-            return orientation_in(bytes + at + 4, size - 2);
+            return exif_orientation_of_tiff(bytes + at + 4, size - 2);
         at += 2 + size;
     }
     return 1;
@@ -48,7 +48,7 @@ unsigned exif_orientation_of_png(const uint8_t *bytes, size_t length)
     for (size_t at = 8, size; at + 8 <= length; at += size + 12) {
         size = load_big_u32(bytes + at);
         if (size <= length - at - 8 && !memcmp(bytes + at + 4, "eXIf", 4))
-            return orientation_in(bytes + at + 8, size);
+            return exif_orientation_of_tiff(bytes + at + 8, size);
     }
     return 1;
 }
@@ -58,7 +58,7 @@ unsigned exif_orientation_of_webp(const uint8_t *bytes, size_t length)
     for (size_t at = 12, size; at + 8 <= length; at += size + size % 2 + 8) {
         size = load_u32(bytes + at + 4);
         if (size <= length - at - 8 && !memcmp(bytes + at, "EXIF", 4))
-            return orientation_in(bytes + at + 8, size);
+            return exif_orientation_of_tiff(bytes + at + 8, size);
     }
     return 1;
 }

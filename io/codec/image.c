@@ -1,23 +1,27 @@
 #include "io/codec/image.h"
 
-#include <string.h>
+#include <ctype.h>
 
-#include "base/array.h"
-#include "io/codec/exif.h"
 #include "io/codec/jpeg/jpeg.h"
-#include "io/codec/png.h"
 #include "io/codec/quarantine.h"
-#include "io/codec/webp.h"
 
 /* Chroma upsampling looks this far sideways, and narrower crops make libjpeg change method. */
 enum { SIDE_MARGIN = 2, MIN_WIDTH = 8 };
 
+#define ONLY_NAMED(kind, ...) (&(const struct codec){ .name = (kind), .signatures = { __VA_ARGS__ } })
+
+static const struct codec *const codecs[] = {
+    &jpeg_codec, &png_codec, &webp_codec, &gif_codec, &tiff_codec, &bmp_codec, &pnm_codec,
+    ONLY_NAMED("AVIF", { "ftypavif", 4 }),
+    ONLY_NAMED("HEIC", { "ftypheic", 4 }),
+    ONLY_NAMED("JPEG 2000", { "jP  \r\n", 4 }),
+    ONLY_NAMED("JPEG XL", { "JXL \r\n", 4 }, { "\xff\x0a", 0 }),
+};
+
 struct image_decoder {
-    struct jpeg_decoder *jpeg;
-    enum { CODEC_JPEG, CODEC_PNG, CODEC_WEBP } codec;
-    const uint8_t *bytes;
-    size_t length;
-    struct region stored; /* the whole image, before it is turned */
+    struct codec_state file;
+    const struct codec *codec; /* of the open image */
+    struct image_info stored;  /* before it is turned */
     unsigned orientation;
     struct scratch whole;
 };
@@ -27,8 +31,9 @@ struct image_decoder *image_decoder_new(enum isa isa)
     struct image_decoder *decoder = calloc(1, sizeof *decoder);
     if (!decoder)
         return NULL;
-    decoder->jpeg = jpeg_decoder_new(isa);
-    if (!decoder->jpeg) {
+    decoder->file.isa = isa;
+    decoder->file.jpeg = jpeg_decoder_new(isa);
+    if (!decoder->file.jpeg) {
         free(decoder);
         return NULL;
     }
@@ -39,100 +44,86 @@ void image_decoder_free(struct image_decoder *decoder)
 {
     if (!decoder)
         return;
-    jpeg_decoder_free(decoder->jpeg);
-    scratch_trim(&decoder->whole, 0);
+    image_decoder_trim(decoder, 0);
+    jpeg_decoder_free(decoder->file.jpeg);
     free(decoder);
 }
 
 void image_decoder_trim(struct image_decoder *decoder, size_t keep_bytes)
 {
     scratch_trim(&decoder->whole, keep_bytes);
-    jpeg_decoder_trim(decoder->jpeg, keep_bytes);
+    scratch_trim(&decoder->file.work[0], keep_bytes);
+    scratch_trim(&decoder->file.work[1], keep_bytes);
+    jpeg_decoder_trim(decoder->file.jpeg, keep_bytes);
+}
+
+static bool has_signature(const uint8_t *bytes, size_t length, struct signature signature)
+{
+    size_t at = signature.offset;
+    for (const char *magic = signature.magic; magic && *magic; magic++, at++)
+        if (at >= length || (*magic == ' ' ? !isspace(bytes[at]) : bytes[at] != (uint8_t)*magic))
+            return false;
+    return signature.magic;
+}
+
+static const struct codec *codec_for(const uint8_t *bytes, size_t length)
+{
+    for (size_t i = 0; i < COUNT_OF(codecs); i++)
+        for (size_t j = 0; j < COUNT_OF(codecs[i]->signatures); j++)
+            if (has_signature(bytes, length, codecs[i]->signatures[j]))
+                return codecs[i];
+    return NULL;
 }
 
 const char *image_kind(const uint8_t *bytes, size_t length)
 {
-    static const struct {
-        const char *kind, *magic;
-        size_t offset;
-    } signatures[] = {
-        { "JPEG", "\xff\xd8\xff", 0 },
-        { "PNG", "\x89PNG", 0 },
-        { "WebP", "WEBPVP8", 8 },
-        { "GIF", "GIF8", 0 },
-        { "TIFF", "II*", 0 },
-        { "TIFF", "MM", 0 },
-        { "BMP", "BM", 0 },
-        { "AVIF", "ftypavif", 4 },
-        { "HEIC", "ftypheic", 4 },
-        { "JPEG 2000", "jP  \r\n", 4 },
-        { "JPEG XL", "JXL \r\n", 4 },
-        { "JPEG XL", "\xff\x0a", 0 },
-        { "PPM", "P6\n", 0 },
-        { "PGM", "P5\n", 0 },
-    };
-    for (size_t i = 0; i < COUNT_OF(signatures); i++) {
-        size_t offset = signatures[i].offset, magic_length = strlen(signatures[i].magic);
-        if (length >= offset + magic_length &&
-            !memcmp(bytes + offset, signatures[i].magic, magic_length))
-            return signatures[i].kind;
-    }
-    return NULL;
-}
-
-static int open_by_kind(struct image_decoder *decoder, struct image_info *info, struct error *err)
-{
-    const uint8_t *bytes = decoder->bytes;
-    size_t length = decoder->length;
-    const char *kind = image_kind(bytes, length);
-    if (!length)
-        return fail(err, EBADMSG, "the image is empty");
-    if (!kind)
-        return fail(err, EBADMSG, "not an image of any known format");
-    if (!strcmp(kind, "JPEG")) {
-        decoder->codec = CODEC_JPEG;
-        return jpeg_decoder_open(decoder->jpeg, bytes, length, info, err);
-    }
-    *info = (struct image_info){ .column_step = 1, .whole = true };
-    decoder->codec = strcmp(kind, "PNG") ? CODEC_WEBP : CODEC_PNG;
-    if (decoder->codec == CODEC_PNG)
-        return png_file_open(bytes, length, info, err);
-    if (!strcmp(kind, "WebP"))
-        return webp_file_open(bytes, length, info, err);
-    return fail(err, EBADMSG, "a %s image, and echod decodes only JPEG, PNG and WebP", kind);
+    const struct codec *codec = codec_for(bytes, length);
+    return codec ? codec->name : NULL;
 }
 
 unsigned image_orientation(const struct image_decoder *decoder)
 {
-    if (decoder->codec == CODEC_JPEG)
-        return exif_orientation_of_jpeg(decoder->bytes, decoder->length);
-    return (decoder->codec == CODEC_PNG ? exif_orientation_of_png : exif_orientation_of_webp)(
-        decoder->bytes, decoder->length);
+    const struct codec *codec = decoder->codec;
+    return codec->orientation ? codec->orientation(decoder->file.bytes, decoder->file.length) : 1;
 }
 
 static int read_headers(struct image_decoder *decoder, bool upright, struct image_info *info,
                         struct error *err)
 {
-    TRY(open_by_kind(decoder, info, err));
+    const struct codec *codec = decoder->codec = codec_for(decoder->file.bytes, decoder->file.length);
+    if (!decoder->file.length)
+        return fail(err, EBADMSG, "the image is empty");
+    if (!codec)
+        return fail(err, EBADMSG, "not an image of any known format");
+    if (!codec->open)
+        return fail(err, EBADMSG,
+                    "an image in %s, which echod doesn't decode; convert it, or read it with your "
+                    "own code and echod.torch.DataLoader", codec->name);
+    *info = (struct image_info){ .column_step = 1, .whole = true };
+    TRY(codec->open(&decoder->file, info));
     int32_t width = info->width, height = info->height;
     if (width < 1 || height < 1)
         return fail(err, EBADMSG, "the image has no pixels");
     if ((int64_t)width * height > MAX_IMAGE_PIXELS)
         return fail(err, EBADMSG, "%dx%d is more than the limit of %d pixels", width, height,
                     MAX_IMAGE_PIXELS);
-    decoder->stored = (struct region){ 0, 0, width, height };
-    decoder->orientation = upright ? image_orientation(decoder) : 1;
-    if (decoder->orientation > 1)
-        *info = decoder->orientation > 4 ? (struct image_info){ height, width, 1, true }
-                                         : (struct image_info){ width, height, 1, true };
+    decoder->stored = *info;
+    decoder->orientation = upright || codec->always_upright ? image_orientation(decoder) : 1;
+    if (decoder->orientation > 1) {
+        info->column_step = 1;
+        info->whole = true;
+        info->width = decoder->orientation > 4 ? height : width;
+        info->height = decoder->orientation > 4 ? width : height;
+    }
     return 0;
 }
 
 int image_open(struct image_decoder *decoder, const uint8_t *bytes, size_t length, bool upright,
                struct image_info *info, struct error *err)
 {
-    decoder->bytes = bytes;
-    decoder->length = length;
+    decoder->file.bytes = bytes;
+    decoder->file.length = length;
+    decoder->file.err = err;
     TRY(quarantine_check(bytes, length, err));
     quarantine_enter(bytes, length);
     int result = read_headers(decoder, upright, info, err);
@@ -151,56 +142,117 @@ struct region image_decodable(const struct image_info *info, struct region wante
     return (struct region){ left, wanted.y, right - left, wanted.height };
 }
 
-/* Copies a region of the upright image out of the stored one, which is RGB. */
+/* Copies a region of the upright image out of the stored one. From three channels, one is the grey
+ * level; from two, it is the low byte. */
 static void copy_turned(const struct pixels *stored, unsigned orientation, const struct pixels *out)
 {
     bool mirrored = 1U << orientation & (1U << 2 | 1U << 3 | 1U << 7 | 1U << 8);
     bool inverted = 1U << orientation & (1U << 3 | 1U << 4 | 1U << 6 | 1U << 7);
-    ptrdiff_t across = mirrored ? -3 : 3, down = (inverted ? -1 : 1) * (ptrdiff_t)stored->stride;
+    ptrdiff_t channels = stored->channels, across = mirrored ? -channels : channels;
+    ptrdiff_t down = (inverted ? -1 : 1) * (ptrdiff_t)stored->stride;
     const uint8_t *origin = stored->data - MIN(across, 0) * (stored->region.width - 1) -
                             MIN(down, 0) * (stored->region.height - 1);
     ptrdiff_t x_step = orientation > 4 ? down : across, y_step = orientation > 4 ? across : down;
     for (ptrdiff_t y = 0; y < out->region.height; y++) {
         const uint8_t *from = origin + (out->region.y + y) * y_step + out->region.x * x_step;
         uint8_t *to = out->data + (size_t)y * out->stride;
-        if (x_step == 3 && out->channels == 3) {
-            memcpy(to, from, (size_t)out->region.width * 3);
+        if (x_step == channels) {
+            codec_convert_row(from, stored->channels, to, out->channels, (size_t)out->region.width);
             continue;
         }
         for (ptrdiff_t x = 0; x < out->region.width; x++) {
-            if (out->channels == 3)
-                memcpy(to + 3 * x, from + x * x_step, 3);
+            if (channels == 3 && out->channels == 1)
+                *to++ = pixel_luma(from + x * x_step);
             else
-                to[x] = pixel_luma(from + x * x_step);
+                to = pixel_copy(to, from + x * x_step, out->channels);
         }
     }
 }
 
-static int decode_by_kind(struct image_decoder *decoder, const struct pixels *out,
-                          struct landmarks_use *marks, struct error *err)
+static int room_for_whole(struct image_decoder *decoder, uint32_t channels, struct pixels *whole)
 {
-    if (decoder->codec == CODEC_JPEG && decoder->orientation == 1)
-        return jpeg_decoder_decode(decoder->jpeg, out, marks, err);
-    struct pixels whole = pixels_packed(
-        scratch_get(&decoder->whole, region_bytes(decoder->stored, 3)), decoder->stored, 3);
-    if (!whole.data)
-        return fail_memory(err);
-    if (decoder->codec == CODEC_JPEG)
-        TRY(jpeg_decoder_decode(decoder->jpeg, &whole, NULL, err));
-    else
-        TRY((decoder->codec == CODEC_PNG ? png_file_decode : webp_file_decode)(
-            decoder->bytes, decoder->length, &whole, err));
+    struct region region = { 0, 0, decoder->stored.width, decoder->stored.height };
+    *whole = pixels_packed(scratch_get(&decoder->whole, region_bytes(region, channels)), region,
+                           channels);
+    return whole->data ? 0 : fail_memory(decoder->file.err);
+}
+
+static int decode_colours(struct image_decoder *decoder, const struct pixels *out)
+{
+    const struct codec *codec = decoder->codec;
+    int done = codec->decode_region && decoder->orientation == 1
+                   ? codec->decode_region(&decoder->file, out) : 0;
+    if (done)
+        return MIN(done, 0);
+    struct pixels whole;
+    decoder->file.marks = NULL;
+    TRY(room_for_whole(decoder, 3, &whole));
+    TRY(codec->decode(&decoder->file, &whole));
     copy_turned(&whole, decoder->orientation, out);
     return 0;
+}
+
+/* Leaves the levels of an RGB image in its memory, as 16-bit numbers. */
+static int take_grey_levels(struct pixels *whole, struct error *err)
+{
+    for (size_t i = 0; i < region_bytes(whole->region, 1); i++) {
+        const uint8_t *rgb = whole->data + 3 * i;
+        if (rgb[0] != rgb[1] || rgb[0] != rgb[2])
+            return fail(err, EBADMSG,
+                        "it holds colours, such as (%u, %u, %u), and not indices; save it as a grey "
+                        "or palette PNG, or take it as an image with \"of\"", rgb[0], rgb[1], rgb[2]);
+        memcpy(whole->data + 2 * i, &(uint16_t){ rgb[0] }, 2);
+    }
+    *whole = pixels_packed(whole->data, whole->region, 2);
+    return 0;
+}
+
+static int decode_indices(struct image_decoder *decoder, const struct pixels *out)
+{
+    struct codec_state *file = &decoder->file;
+    if (decoder->stored.lossy)
+        return fail(file->err, EBADMSG,
+                    "it is a lossy %s, which doesn't keep indices; save it as a PNG, or take it as "
+                    "an image with \"of\"", decoder->codec->name);
+    struct pixels whole;
+    TRY(room_for_whole(decoder, decoder->stored.index_bytes ? 2 : 3, &whole));
+    if (decoder->stored.index_bytes) {
+        TRY(decoder->codec->decode_indices(file, (uint16_t *)whole.data));
+    } else {
+        TRY(decoder->codec->decode(file, &whole));
+        TRY(take_grey_levels(&whole, file->err));
+    }
+    bool narrows = decoder->stored.index_bytes > out->channels;
+    for (size_t i = 0; narrows && i < region_bytes(whole.region, 1); i++)
+        if (whole.data[2 * i + 1])
+            return fail(file->err, EBADMSG,
+                        "it has an index above 255, and the first masks had 8 bits; set the field's "
+                        "\"dtype\" to uint16");
+    copy_turned(&whole, decoder->orientation, out);
+    return 0;
+}
+
+static int decode_with(int (*decode)(struct image_decoder *, const struct pixels *),
+                       struct image_decoder *decoder, const struct pixels *out,
+                       struct landmarks_use *marks, struct error *err)
+{
+    decoder->file.marks = marks;
+    decoder->file.err = err;
+    quarantine_enter(decoder->file.bytes, decoder->file.length);
+    int result = decode(decoder, out);
+    quarantine_leave();
+    return result;
 }
 
 int image_decode(struct image_decoder *decoder, const struct pixels *out,
                  struct landmarks_use *marks, struct error *err)
 {
-    quarantine_enter(decoder->bytes, decoder->length);
-    int result = decode_by_kind(decoder, out, marks, err);
-    quarantine_leave();
-    return result;
+    return decode_with(decode_colours, decoder, out, marks, err);
+}
+
+int image_decode_mask(struct image_decoder *decoder, const struct pixels *out, struct error *err)
+{
+    return decode_with(decode_indices, decoder, out, NULL, err);
 }
 
 double image_decode_cost(const struct image_info *info, struct region region)

@@ -1,17 +1,8 @@
 /* Decodes images, which it recognises by content. -EBADMSG means that the bytes are bad, a verdict
  * that never depends on the region asked for. A decoder belongs to one thread. */
 #pragma once
-#include "base/cpu.h"
-#include "base/pixels.h"
+#include "io/codec/codec.h"
 #include "io/codec/jpeg/landmarks.h"
-
-#define MAX_IMAGE_PIXELS 178956970
-
-struct image_info {
-    int32_t width, height;
-    int32_t column_step; /* decoded regions start at multiples of this; 0: only whole rows */
-    bool whole;          /* any region costs a whole decode */
-};
 
 struct image_decoder;
 
@@ -36,5 +27,8 @@ struct region image_decodable(const struct image_info *info, struct region wante
  * `marks` may be null. */
 int image_decode(struct image_decoder *decoder, const struct pixels *out,
                  struct landmarks_use *marks, struct error *err);
+/* Decodes such a region as a mask: the stored numbers, in `out->channels` bytes each. Colours pass
+ * only if they are grey. */
+int image_decode_mask(struct image_decoder *decoder, const struct pixels *out, struct error *err);
 /* The rough cost of decoding a region, for comparison with other regions of that image. */
 double image_decode_cost(const struct image_info *info, struct region region);

@@ -1,3 +1,4 @@
 libcore_a_SOURCES += \
-	%D%/exif.c %D%/exif.h %D%/image.c %D%/image.h %D%/png.c %D%/png.h %D%/quarantine.c \
-	%D%/quarantine.h %D%/webp.c %D%/webp.h
+	%D%/bmp.c %D%/codec.c %D%/codec.h %D%/exif.c %D%/exif.h %D%/gif.c %D%/image.c %D%/image.h \
+	%D%/png.c %D%/png_fast.c %D%/png_fast.h %D%/pnm.c %D%/quarantine.c %D%/quarantine.h \
+	%D%/tiff.c %D%/webp.c

@@ -1,8 +1,11 @@
-#include "io/codec/webp.h"
-
-#include <string.h>
+/* WebP through libwebp. Alpha is dropped, and an animation gives its first frame. */
 #include <webp/decode.h>
 #include <webp/demux.h>
+
+#include "io/codec/codec.h"
+#include "io/codec/exif.h"
+
+enum { LOSSLESS = 2 };
 
 static int explain(VP8StatusCode status, struct error *err)
 {
@@ -14,10 +17,11 @@ static int explain(VP8StatusCode status, struct error *err)
                 status == VP8_STATUS_NOT_ENOUGH_DATA ? "cut short" : "damaged");
 }
 
-int webp_file_open(const uint8_t *bytes, size_t length, struct image_info *info, struct error *err)
+static int open_webp(struct codec_state *file, struct image_info *info)
 {
     WebPBitstreamFeatures features;
-    TRY(explain(WebPGetFeatures(bytes, length, &features), err));
+    TRY(explain(WebPGetFeatures(file->bytes, file->length, &features), file->err));
+    info->lossy = features.format != LOSSLESS;
     info->width = features.width;
     info->height = features.height;
     return 0;
@@ -51,15 +55,22 @@ static int decode_first_frame(const WebPDemuxer *demuxer, const struct pixels *o
     return decode_still(frame.fragment.bytes, frame.fragment.size, &place, err);
 }
 
-int webp_file_decode(const uint8_t *bytes, size_t length, const struct pixels *out,
-                     struct error *err)
+static int decode(struct codec_state *file, const struct pixels *out)
 {
     WebPBitstreamFeatures features;
-    TRY(explain(WebPGetFeatures(bytes, length, &features), err));
+    TRY(explain(WebPGetFeatures(file->bytes, file->length, &features), file->err));
     if (!features.has_animation)
-        return decode_still(bytes, length, out, err);
-    WebPDemuxer *demuxer = WebPDemux(&(WebPData){ bytes, length });
-    int result = decode_first_frame(demuxer, out, err);
+        return decode_still(file->bytes, file->length, out, file->err);
+    WebPDemuxer *demuxer = WebPDemux(&(WebPData){ file->bytes, file->length });
+    int result = decode_first_frame(demuxer, out, file->err);
     WebPDemuxDelete(demuxer);
     return result;
 }
+
+const struct codec webp_codec = {
+    .name = "WebP",
+    .signatures = { { "WEBPVP8", 8 } },
+    .open = open_webp,
+    .decode = decode,
+    .orientation = exif_orientation_of_webp,
+};

@@ -19,12 +19,12 @@ static int decode(struct image_decoder *decoder, const uint8_t *data, size_t siz
     return image_decode(decoder, out, marks, &err);
 }
 
-static struct region random_region(struct random *random, const struct image_info *info)
+struct region fuzz_region(struct random *random, int32_t width, int32_t height)
 {
-    int32_t x = (int32_t)random_below(random, (uint64_t)info->width),
-            y = (int32_t)random_below(random, (uint64_t)info->height);
-    return (struct region){ x, y, 1 + (int32_t)random_below(random, (uint64_t)(info->width - x)),
-                            1 + (int32_t)random_below(random, (uint64_t)(info->height - y)) };
+    int32_t x = (int32_t)random_below(random, (uint64_t)width),
+            y = (int32_t)random_below(random, (uint64_t)height);
+    return (struct region){ x, y, 1 + (int32_t)random_below(random, (uint64_t)(width - x)),
+                            1 + (int32_t)random_below(random, (uint64_t)(height - y)) };
 }
 
 void fuzz_jpeg(const uint8_t *data, size_t size)
@@ -49,7 +49,7 @@ void fuzz_jpeg(const uint8_t *data, size_t size)
                          NULL, &whole);
     landmark_table_clear(marks.landmark_table);
     for (unsigned crop = 0; crop < CROPS; crop++) {
-        struct region wanted = random_region(&random, &info);
+        struct region wanted = fuzz_region(&random, info.width, info.height);
         REQUIRE(decode(ours, data, size, wanted, &marks, &part) == verdict);
         struct pixels a = pixels_view(&whole, wanted), b = pixels_view(&part, wanted);
         for (size_t y = 0; !verdict && y < (size_t)wanted.height; y++)

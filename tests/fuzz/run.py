@@ -21,6 +21,7 @@ import numpy as np
 
 from formats import example, npy, tfrecords, write_coco
 from harness import Daemon, encode, picture, take, write_shard
+from image_files import image_files
 
 FINDINGS = Path(__file__).with_name("findings")
 IMAGE = encode(picture(0, (8, 8)), optimize=True)
@@ -46,6 +47,12 @@ OPERATIONS = [
     {"op": "rand_augment", "num_ops": 3, "magnitude": 9, "fill": [1, 2, 3]},
     {"op": "random_erasing", "p": 1, "value": "random"},
     {"op": "solarize", "threshold": 9},
+    {"op": "rotation", "degrees": [10, 80], "center": [3, 4], "interpolation": "bicubic"},
+    {"op": "affine", "translate": [0.1, 0.5], "scale": [0.5, 2], "shear": [-9, 9, 0, 30]},
+    {"op": "pad", "padding": [1, 2, 3, 4], "padding_mode": "symmetric"},
+    {"op": "letterbox", "size": [9, 30], "interpolation": "lanczos"},
+    {"op": "auto_augment", "policy": "svhn", "interpolation": "random"},
+    {"op": "timm_rand_augment", "config": "rand-m9-n3-p1-mstd0.5-mmax30-inc1-tweights"},
 ]
 
 
@@ -146,6 +153,7 @@ def make_seeds(folder):
         "settings": [json.dumps(each).encode() for each in settings],
         "state": states,
         "protocol": [protocol_seed(0), protocol_seed(1)],
+        "image": list(image_files().values()),
         "jpeg": [
             *(encode(picture(i, (40, 33)), **coding) for i, coding in enumerate(codings)),
             encode(picture(1, (40, 33)).convert("L")),

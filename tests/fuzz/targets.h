@@ -3,12 +3,14 @@
 #include <stdio.h>
 
 #include "base/error.h"
+#include "base/pixels.h"
+#include "base/random.h"
 #include "config/stream_config.h"
 
 #define FUZZ_TARGETS(X)                                                                            \
     X(tar)                                                                                         \
     X(tfrecord)                                                                                    \
-    X(example) X(tokens) X(coco) X(index) X(pattern) X(settings) X(state) X(protocol) X(jpeg)
+    X(example) X(tokens) X(coco) X(index) X(pattern) X(settings) X(state) X(protocol) X(jpeg) X(image)
 #define DECLARE_TARGET(name) void fuzz_##name(const uint8_t *data, size_t size);
 FUZZ_TARGETS(DECLARE_TARGET)
 
@@ -19,5 +21,7 @@ FUZZ_TARGETS(DECLARE_TARGET)
 /* Targets run in a folder that run.py has filled. */
 const char *fuzz_path(const char *name);
 void fuzz_write(const char *name, const void *bytes, size_t length);
+/* A part of an image of that size. */
+struct region fuzz_region(struct random *random, int32_t width, int32_t height);
 /* Returns null for settings that are refused. */
 struct stream_config *fuzz_config(const char *text, size_t length);

@@ -30,9 +30,7 @@ static void try_operations(const struct op_list *ops)
     static struct augmenter augmenter;
     static struct recipe recipe;
     struct error err;
-    for (unsigned i = 0; i < ops->count; i++)
-        if (ops->ops[i].kind == OP_IOU_CROP)
-            return;
+    augmenter.resizer.isa = cpu_detect();
     if (recipe_draw(&recipe, ops, 0, ops->count, SIDE, SIDE, NULL, 0, &err) < 0)
         return;
     for (unsigned i = 0; i < recipe.count; i++)

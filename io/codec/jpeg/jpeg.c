@@ -8,11 +8,11 @@
 
 #include <jerror.h>
 
-#include "base/array.h"
+#include "io/codec/exif.h"
 #include "io/codec/jpeg/baseline.h"
 
 /* Real progressive files have about ten scans. Each one costs a pass over the whole image. */
-enum { MAX_SCANS = 500, ROWS_AT_ONCE = 16 };
+enum { MAX_SCANS = 500, ROWS_AT_ONCE = 16, LEAST_PADDING = 4 };
 
 struct jpeg_decoder {
     struct jpeg_decompress_struct jpeg;
@@ -20,6 +20,7 @@ struct jpeg_decoder {
     struct jpeg_progress_mgr progress;
     jmp_buf escape;
     struct error *err;
+    bool ran_out; /* of data, before the last block */
     struct scratch row;
     struct baseline *baseline; /* null without AVX2 */
 };
@@ -42,10 +43,11 @@ static void escape_with_error(j_common_ptr jpeg)
 }
 
 /* Warnings are about damage that libjpeg decodes through, as it does for Pillow. */
-static void ignore_warning(j_common_ptr jpeg, int level)
+static void note_warning(j_common_ptr jpeg, int level)
 {
-    (void)jpeg;
-    (void)level;
+    int code = jpeg->err->msg_code;
+    ((struct jpeg_decoder *)jpeg->client_data)->ran_out |=
+        level < 0 && (code == JWRN_HIT_MARKER || code == JWRN_MUST_RESYNC);
 }
 
 static void limit_scans(j_common_ptr jpeg)
@@ -65,7 +67,7 @@ struct jpeg_decoder *jpeg_decoder_new(enum isa isa)
     decoder->jpeg.err = jpeg_std_error(&decoder->errors);
     decoder->jpeg.client_data = decoder;
     decoder->errors.error_exit = escape_with_error;
-    decoder->errors.emit_message = ignore_warning;
+    decoder->errors.emit_message = note_warning;
     decoder->progress.progress_monitor = limit_scans;
     if (HAS_BASELINE && isa != ISA_SCALAR)
         decoder->baseline = baseline_new();
@@ -104,13 +106,10 @@ static bool reaches_end_marker(const uint8_t *at, const uint8_t *end)
     return false;
 }
 
-int jpeg_decoder_open(struct jpeg_decoder *decoder, const uint8_t *bytes, size_t length,
-                      struct image_info *info, struct error *err)
+/* libjpeg may jump out of these two. */
+static void read_header(struct jpeg_decoder *decoder, const uint8_t *bytes, size_t length)
 {
     struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
-    decoder->err = err;
-    if (setjmp(decoder->escape))
-        return error_result(err);
     /* Made anew: libjpeg would lend one image's tables to the next, if that lacks its own. */
     jpeg_destroy_decompress(jpeg);
     jpeg_create_decompress(jpeg);
@@ -119,16 +118,54 @@ int jpeg_decoder_open(struct jpeg_decoder *decoder, const uint8_t *bytes, size_t
     jpeg->progress = &decoder->progress;
     jpeg_mem_src(jpeg, bytes, length);
     jpeg_read_header(jpeg, TRUE);
+}
+
+/* Some writers leave out the end marker and pad the file. A download that stopped early may look
+ * the same, so the image must be whole before the padding. */
+static bool is_whole_before_padding(struct jpeg_decoder *decoder, const uint8_t *bytes, size_t length)
+{
+    struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
+    size_t end = length;
+    while (end && bytes[end - 1] == bytes[length - 1])
+        end--;
+    if (length - end < LEAST_PADDING || jpeg_has_multiple_scans(jpeg) || jpeg->arith_code ||
+        (uint64_t)jpeg->image_width * jpeg->image_height > MAX_IMAGE_PIXELS)
+        return false;
+    /* The data's own last bytes may look like padding. */
+    read_header(decoder, bytes, end + LEAST_PADDING / 2);
+    decoder->ran_out = false;
+    jpeg->scale_num = 1;
+    jpeg->scale_denom = DCTSIZE;
+    jpeg_start_decompress(jpeg);
+    JSAMPARRAY row = jpeg->mem->alloc_sarray((j_common_ptr)jpeg, JPOOL_IMAGE,
+                                             jpeg->output_width * (JDIMENSION)jpeg->output_components, 1);
+    while (jpeg->output_scanline < jpeg->output_height && !decoder->ran_out)
+        jpeg_read_scanlines(jpeg, row, 1);
+    bool whole = !decoder->ran_out;
+    read_header(decoder, bytes, length);
+    return whole;
+}
+
+static int open_jpeg(struct codec_state *file, struct image_info *info)
+{
+    struct jpeg_decoder *decoder = file->jpeg;
+    struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
+    const uint8_t *bytes = file->bytes;
+    size_t length = file->length;
+    decoder->err = file->err;
+    if (setjmp(decoder->escape))
+        return error_result(file->err);
+    read_header(decoder, bytes, length);
 
     /* Past the end of its input, libjpeg reads from a made-up buffer instead. */
     size_t header_bytes = (uintptr_t)jpeg->src->next_input_byte - (uintptr_t)bytes;
-    if (header_bytes > length || !reaches_end_marker(bytes + header_bytes, bytes + length))
-        return fail(err, EBADMSG, "the JPEG is cut short: no end marker in its %zu bytes", length);
+    if (header_bytes > length || !(reaches_end_marker(bytes + header_bytes, bytes + length) || is_whole_before_padding(decoder, bytes, length)))
+        return fail(file->err, EBADMSG, "the JPEG is cut short: no end marker in its %zu bytes", length);
 
     /* Smoothing of unfinished progressive images looks whole blocks sideways. */
     int column_step = DCTSIZE * (jpeg->num_components == 1 ? 1 : jpeg->max_h_samp_factor);
-    *info = (struct image_info){ (int32_t)jpeg->image_width, (int32_t)jpeg->image_height,
-                                 jpeg->progressive_mode ? 0 : column_step, false };
+    *info = (struct image_info){ .width = (int32_t)jpeg->image_width, .height = (int32_t)jpeg->image_height,
+                                 .column_step = jpeg->progressive_mode ? 0 : column_step, .lossy = true };
     return 0;
 }
 
@@ -180,11 +217,12 @@ static int read_rows(struct jpeg_decoder *decoder, const struct pixels *out, str
     return 0;
 }
 
-int jpeg_decoder_decode(struct jpeg_decoder *decoder, const struct pixels *out,
-                        struct landmarks_use *marks, struct error *err)
+static int decode(struct codec_state *file, const struct pixels *out)
 {
+    struct jpeg_decoder *decoder = file->jpeg;
+    struct error *err = file->err;
     struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
-    if (HAS_BASELINE && decoder->baseline && baseline_decode(decoder->baseline, jpeg, out, marks))
+    if (HAS_BASELINE && decoder->baseline && baseline_decode(decoder->baseline, jpeg, out, file->marks))
         return 0;
     decoder->err = err;
     if (setjmp(decoder->escape))
@@ -202,3 +240,18 @@ int jpeg_decoder_decode(struct jpeg_decoder *decoder, const struct pixels *out,
     jpeg_abort_decompress(jpeg);
     return 0;
 }
+
+static int decode_region(struct codec_state *file, const struct pixels *out)
+{
+    TRY(decode(file, out));
+    return 1;
+}
+
+const struct codec jpeg_codec = {
+    .name = "JPEG",
+    .signatures = { { "\xff\xd8\xff" } },
+    .open = open_jpeg,
+    .decode = decode,
+    .decode_region = decode_region,
+    .orientation = exif_orientation_of_jpeg,
+};

@@ -31,7 +31,7 @@ FAULTS = {
     0: ({"jpg": TALL[:-30], "cls": b"0"}, "cut short"),
     7: ({"jpg": b"<html>", "cls": b"7"}, "not an image"),
     8: ({"jpg": b"", "cls": b"8"}, "empty"),
-    20: ({"jpg": encode(picture(0), "GIF"), "cls": b"0"}, "a GIF image"),
+    20: ({"jpg": encode(picture(0), "JPEG2000"), "cls": b"0"}, "in JPEG 2000"),
     33: ({"jpg": TALL[:20] + bytes(600) + b"\xff\xd9", "cls": b"3"}, "cannot decode the JPEG"),
     41: ({"jpg": TALL}, "comes from cls, but the sample has only: jpg"),
     59: ({"jpg": TALL, "cls": b"cat"}, "not a whole number"),

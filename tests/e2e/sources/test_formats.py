@@ -241,11 +241,9 @@ def test_images_come_out_as_pillow_gives_them(daemon, tmp_path, channels):
         assert np.array_equal(pixels.squeeze(), wanted.convert("RGB" if channels == 3 else "L"))
 
 
-def test_deep_grey_is_scaled_and_other_kinds_are_named(daemon, tmp_path):
+def test_deep_grey_is_scaled_and_short_files_are_named(daemon, tmp_path):
     levels = np.arange(0, 65536, 256, dtype="uint16").reshape(16, 16)
-    files = [encode(Image.fromarray(levels), "PNG")] * 9 + [
-        encode(picture(0, (16, 16)), kind) for kind in ("GIF", "BMP", "TIFF")
-    ]
+    files = [encode(Image.fromarray(levels), "PNG")] * 9
     files += [files[0][:-30], encode(picture(0, (16, 16)), "WEBP")[:-30]]
     shard = write_shard(
         tmp_path / "a.tar", [(f"{i}", {"png": data}) for i, data in enumerate(files)]
@@ -254,9 +252,6 @@ def test_deep_grey_is_scaled_and_other_kinds_are_named(daemon, tmp_path):
         (batch,) = daemon.loader(source=shard, mode="eval")
     assert np.array_equal(batch["image"][0, :, :, 0], levels >> 8)
     causes = [
-        "a GIF image",
-        "a BMP image",
-        "a TIFF image",
         "PNG: it is cut short",
         "WebP: it is cut short",
     ]
