@@ -1,11 +1,6 @@
-/* Applies recipes to pixels. An augmenter holds working memory and belongs to one thread. */
+/* Applies recipes to pixels. */
 #pragma once
 #include "echo/augment/recipe.h"
-
-struct augmenter {
-    struct resizer resizer;
-    struct scratch stage_outputs[2], effect_output, effect_rows;
-};
 
 /* `image` covers the recipe's input, followed by PIXEL_SLACK readable bytes. Writes the result as
  * packed rows, and never reads `out`. Returns 0 or -ENOMEM. */

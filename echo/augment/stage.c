@@ -3,7 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "echo/augment/augment.h"
 #include "echo/augment/warp.h"
 
 static void copy_row(uint8_t *out, const uint8_t *in, size_t width, size_t channels, bool mirror)

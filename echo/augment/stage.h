@@ -5,7 +5,11 @@
 #include "echo/augment/effect.h"
 #include "echo/augment/resize.h"
 
-struct augmenter;
+/* Working memory for stages. It belongs to one thread. */
+struct augmenter {
+    struct resizer resizer;
+    struct scratch stage_outputs[2], effect_output, effect_rows;
+};
 
 struct box {
     double left, top, right, bottom;

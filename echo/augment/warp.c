@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/invariant.h"
-#include "echo/augment/kernels/warp_kernels.h"
+#include "echo/augment/warp_vectorised.h"
 
 /* Takes the pixel at a column and row, which may lie outside. Returns the end of what it wrote. */
 static inline uint8_t *put_nearest(const struct pixels *in, const uint8_t *fill, int64_t column,

@@ -45,13 +45,18 @@ static int read_header(const struct codec_state *file, struct bmp *bmp)
     if (header_bytes > file->length - FILE_HEADER)
         return refuse(file, "it is cut short");
     if (header_bytes == OS2_HEADER) {
-        *bmp = (struct bmp){ .width = load_u16(header + 4), .height = load_u16(header + 6),
-                             .bits = load_u16(header + 10), .colour_bytes = 3 };
+        *bmp = (struct bmp){ .width = load_u16(header + 4),
+                             .height = load_u16(header + 6),
+                             .bits = load_u16(header + 10),
+                             .colour_bytes = 3 };
     } else {
         int64_t height = (int32_t)load_u32(header + 8);
-        *bmp = (struct bmp){ .width = load_u32(header + 4), .height = (size_t)llabs(height),
-                             .top_down = height < 0, .bits = load_u16(header + 14),
-                             .compression = load_u32(header + 16), .colours = load_u32(header + 32),
+        *bmp = (struct bmp){ .width = load_u32(header + 4),
+                             .height = (size_t)llabs(height),
+                             .top_down = height < 0,
+                             .bits = load_u16(header + 14),
+                             .compression = load_u32(header + 16),
+                             .colours = load_u32(header + 32),
                              .colour_bytes = 4 };
     }
     if (!is_known_layout(bmp))
@@ -151,7 +156,8 @@ static void decode_colours(const struct bmp *bmp, uint8_t *out)
     for (size_t y = 0; y < bmp->height; y++) {
         const uint8_t *at = bmp->pixels + row_at(bmp, y) * bmp->stride;
         for (size_t x = 0; x < bmp->width; x++, at += bytes) {
-            uint32_t pixel = bytes == 4 ? load_u32(at) : load_u16(at) | (bytes == 3 ? (uint32_t)at[2] << 16 : 0);
+            uint32_t pixel =
+                bytes == 4 ? load_u32(at) : load_u16(at) | (bytes == 3 ? (uint32_t)at[2] << 16 : 0);
             for (size_t i = 0; i < 3; i++) {
                 int shift = __builtin_ctz(bmp->masks[i]);
                 uint64_t most = bmp->masks[i] >> shift, level = pixel >> shift & most;
@@ -178,7 +184,7 @@ static int decode(struct codec_state *file, const struct pixels *out)
 
 const struct codec bmp_codec = {
     .name = "BMP",
-    .signatures = { { "BM" } },
+    .signatures = { { "BM", 0 } },
     .open = open_bmp,
     .decode = decode,
     .decode_indices = decode_indices,

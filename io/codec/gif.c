@@ -34,7 +34,8 @@ static int explain(const struct gif *gif, struct error *err)
     int code = gif->handle ? gif->handle->Error : gif->error;
     if (code == D_GIF_ERR_NOT_ENOUGH_MEM)
         return fail_memory(err);
-    return fail(err, EBADMSG, "cannot decode the GIF: it is %s", gif->left ? "damaged" : "cut short");
+    return fail(err, EBADMSG, "cannot decode the GIF: it is %s",
+                gif->left ? "damaged" : "cut short");
 }
 
 static bool read_extension(struct gif *gif)
@@ -85,7 +86,8 @@ static int decode_indices(struct codec_state *file, uint16_t *out)
 {
     static const struct pass {
         int first, step;
-    } in_order[] = { { 0, 1 }, { 0 } }, interlaced[] = { { 0, 8 }, { 4, 8 }, { 2, 4 }, { 1, 2 }, { 0 } };
+    } in_order[] = { { 0, 1 }, { 0 } },
+      interlaced[] = { { 0, 8 }, { 4, 8 }, { 2, 4 }, { 1, 2 }, { 0 } };
     AUTO_GIF struct gif gif = { 0 };
     TRY(gif_start(file, &gif));
     const GifImageDesc frame = gif.handle->Image;
@@ -124,7 +126,7 @@ static int decode(struct codec_state *file, const struct pixels *out)
 
 const struct codec gif_codec = {
     .name = "GIF",
-    .signatures = { { "GIF8" } },
+    .signatures = { { "GIF8", 0 } },
     .open = open_gif,
     .decode = decode,
     .decode_indices = decode_indices,

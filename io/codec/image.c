@@ -8,10 +8,17 @@
 /* Chroma upsampling looks this far sideways, and narrower crops make libjpeg change method. */
 enum { SIDE_MARGIN = 2, MIN_WIDTH = 8 };
 
-#define ONLY_NAMED(kind, ...) (&(const struct codec){ .name = (kind), .signatures = { __VA_ARGS__ } })
+#define ONLY_NAMED(kind, ...)                                                                      \
+    (&(const struct codec){ .name = (kind), .signatures = { __VA_ARGS__ } })
 
 static const struct codec *const codecs[] = {
-    &jpeg_codec, &png_codec, &webp_codec, &gif_codec, &tiff_codec, &bmp_codec, &pnm_codec,
+    &jpeg_codec,
+    &png_codec,
+    &webp_codec,
+    &gif_codec,
+    &tiff_codec,
+    &bmp_codec,
+    &pnm_codec,
     ONLY_NAMED("AVIF", { "ftypavif", 4 }),
     ONLY_NAMED("HEIC", { "ftypheic", 4 }),
     ONLY_NAMED("JPEG 2000", { "jP  \r\n", 4 }),
@@ -81,16 +88,22 @@ const char *image_kind(const uint8_t *bytes, size_t length)
     return codec ? codec->name : NULL;
 }
 
-unsigned image_orientation(const struct image_decoder *decoder)
+static unsigned stored_orientation(const struct image_decoder *decoder)
 {
     const struct codec *codec = decoder->codec;
     return codec->orientation ? codec->orientation(decoder->file.bytes, decoder->file.length) : 1;
 }
 
+unsigned image_orientation(const struct image_decoder *decoder)
+{
+    return decoder->codec->always_upright ? 1 : stored_orientation(decoder);
+}
+
 static int read_headers(struct image_decoder *decoder, bool upright, struct image_info *info,
                         struct error *err)
 {
-    const struct codec *codec = decoder->codec = codec_for(decoder->file.bytes, decoder->file.length);
+    const struct codec *codec = decoder->codec =
+        codec_for(decoder->file.bytes, decoder->file.length);
     if (!decoder->file.length)
         return fail(err, EBADMSG, "the image is empty");
     if (!codec)
@@ -98,7 +111,8 @@ static int read_headers(struct image_decoder *decoder, bool upright, struct imag
     if (!codec->open)
         return fail(err, EBADMSG,
                     "an image in %s, which echod doesn't decode; convert it, or read it with your "
-                    "own code and echod.torch.DataLoader", codec->name);
+                    "own code and echod.torch.DataLoader",
+                    codec->name);
     *info = (struct image_info){ .column_step = 1, .whole = true };
     TRY(codec->open(&decoder->file, info));
     int32_t width = info->width, height = info->height;
@@ -108,7 +122,7 @@ static int read_headers(struct image_decoder *decoder, bool upright, struct imag
         return fail(err, EBADMSG, "%dx%d is more than the limit of %d pixels", width, height,
                     MAX_IMAGE_PIXELS);
     decoder->stored = *info;
-    decoder->orientation = upright || codec->always_upright ? image_orientation(decoder) : 1;
+    decoder->orientation = upright || codec->always_upright ? stored_orientation(decoder) : 1;
     if (decoder->orientation > 1) {
         info->column_step = 1;
         info->whole = true;
@@ -181,7 +195,8 @@ static int decode_colours(struct image_decoder *decoder, const struct pixels *ou
 {
     const struct codec *codec = decoder->codec;
     int done = codec->decode_region && decoder->orientation == 1
-                   ? codec->decode_region(&decoder->file, out) : 0;
+                   ? codec->decode_region(&decoder->file, out)
+                   : 0;
     if (done)
         return MIN(done, 0);
     struct pixels whole;
@@ -198,9 +213,11 @@ static int take_grey_levels(struct pixels *whole, struct error *err)
     for (size_t i = 0; i < region_bytes(whole->region, 1); i++) {
         const uint8_t *rgb = whole->data + 3 * i;
         if (rgb[0] != rgb[1] || rgb[0] != rgb[2])
-            return fail(err, EBADMSG,
-                        "it holds colours, such as (%u, %u, %u), and not indices; save it as a grey "
-                        "or palette PNG, or take it as an image with \"of\"", rgb[0], rgb[1], rgb[2]);
+            return fail(
+                err, EBADMSG,
+                "it holds colours, such as (%u, %u, %u), and not indices; save it as a grey "
+                "or palette PNG, or take it as an image with \"of\"",
+                rgb[0], rgb[1], rgb[2]);
         memcpy(whole->data + 2 * i, &(uint16_t){ rgb[0] }, 2);
     }
     *whole = pixels_packed(whole->data, whole->region, 2);
@@ -213,7 +230,8 @@ static int decode_indices(struct image_decoder *decoder, const struct pixels *ou
     if (decoder->stored.lossy)
         return fail(file->err, EBADMSG,
                     "it is a lossy %s, which doesn't keep indices; save it as a PNG, or take it as "
-                    "an image with \"of\"", decoder->codec->name);
+                    "an image with \"of\"",
+                    decoder->codec->name);
     struct pixels whole;
     TRY(room_for_whole(decoder, decoder->stored.index_bytes ? 2 : 3, &whole));
     if (decoder->stored.index_bytes) {
@@ -225,9 +243,10 @@ static int decode_indices(struct image_decoder *decoder, const struct pixels *ou
     bool narrows = decoder->stored.index_bytes > out->channels;
     for (size_t i = 0; narrows && i < region_bytes(whole.region, 1); i++)
         if (whole.data[2 * i + 1])
-            return fail(file->err, EBADMSG,
-                        "it has an index above 255, and the first masks had 8 bits; set the field's "
-                        "\"dtype\" to uint16");
+            return fail(
+                file->err, EBADMSG,
+                "it has an index above 255, and the first masks had 8 bits; set the field's "
+                "\"dtype\" to uint16");
     copy_turned(&whole, decoder->orientation, out);
     return 0;
 }

@@ -19,7 +19,7 @@ const char *image_kind(const uint8_t *bytes, size_t length);
  * sizes and regions are those of the image as its EXIF orientation turns it. */
 int image_open(struct image_decoder *decoder, const uint8_t *bytes, size_t length, bool upright,
                struct image_info *info, struct error *err);
-/* The open image's EXIF orientation, 1 to 8. */
+/* The open image's EXIF orientation, 1 to 8. A TIFF is always turned, so it has 1. */
 unsigned image_orientation(const struct image_decoder *decoder);
 /* Widens a region to one that can be decoded with `wanted` exactly as in a full decode. */
 struct region image_decodable(const struct image_info *info, struct region wanted);

@@ -23,7 +23,8 @@ static int open_png(struct codec_state *file, struct image_info *info)
         return fail(file->err, EBADMSG, "cannot decode the PNG: it has no header");
     info->width = codec_side(load_big_u32(bytes + 16));
     info->height = codec_side(load_big_u32(bytes + 20));
-    if (file->length > COLOUR_TYPE_AT && (bytes[COLOUR_TYPE_AT] & ~PNG_COLOR_MASK_ALPHA) != PNG_COLOR_TYPE_RGB)
+    if (file->length > COLOUR_TYPE_AT &&
+        (bytes[COLOUR_TYPE_AT] & ~PNG_COLOR_MASK_ALPHA) != PNG_COLOR_TYPE_RGB)
         info->index_bytes = bytes[DEPTH_AT] > 8 ? 2 : 1;
     return 0;
 }
@@ -31,8 +32,8 @@ static int open_png(struct codec_state *file, struct image_info *info)
 static void escape_with_error(png_structp png, png_const_charp message)
 {
     struct reading *reading = png_get_error_ptr(png);
-    error_set(reading->file->err, reading->lacked_memory ? ENOMEM : EBADMSG, "cannot decode the PNG: %s",
-              message);
+    error_set(reading->file->err, reading->lacked_memory ? ENOMEM : EBADMSG,
+              "cannot decode the PNG: %s", message);
     png_longjmp(png, 1);
 }
 
@@ -165,7 +166,7 @@ static int decode_region(struct codec_state *file, const struct pixels *out)
 
 const struct codec png_codec = {
     .name = "PNG",
-    .signatures = { { "\x89PNG" } },
+    .signatures = { { "\x89PNG", 0 } },
     .open = open_png,
     .decode = decode,
     .decode_region = decode_region,

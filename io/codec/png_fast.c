@@ -31,8 +31,9 @@ static bool inflate_rows(struct codec_state *file, size_t first_data, uint8_t *r
 {
     uint8_t *data = scratch_get(&file->work[1], file->length);
     struct libdeflate_decompressor *inflater = data ? libdeflate_alloc_decompressor() : NULL;
-    bool whole = inflater && libdeflate_zlib_decompress(inflater, data, join_data(file, first_data, data), rows, bytes,
-                                                        NULL) == LIBDEFLATE_SUCCESS;
+    bool whole =
+        inflater && libdeflate_zlib_decompress(inflater, data, join_data(file, first_data, data),
+                                               rows, bytes, NULL) == LIBDEFLATE_SUCCESS;
     libdeflate_free_decompressor(inflater);
     return whole;
 }
@@ -91,7 +92,8 @@ INLINE void unfilter_pixels(enum filter filter, const uint8_t *in, const uint8_t
     lanes left = { 0 }, corner = { 0 };
     for (size_t i = 0; i < bytes; i += channels) {
         lanes above = load_pixel(previous + i);
-        left = (lanes)((lane_bytes)load_pixel(in + i) + (lane_bytes)predict(filter, left, above, corner));
+        left = (lanes)((lane_bytes)load_pixel(in + i) +
+                       (lane_bytes)predict(filter, left, above, corner));
         corner = above;
         store_pixel(out + i, left);
     }
@@ -141,11 +143,12 @@ bool png_fast_decode(struct codec_state *file, const struct png_layout *layout,
     memset(lines, 0, 2 * line_bytes);
     for (size_t y = first; y < top + (size_t)region.height; y++) {
         uint8_t *line = lines + y % 2 * line_bytes;
-        unfilter_row(rows[y * stride], rows + y * stride + 1, lines + (y + 1) % 2 * line_bytes, line,
-                     (size_t)(region.x + region.width) * channels, channels);
+        unfilter_row(rows[y * stride], rows + y * stride + 1, lines + (y + 1) % 2 * line_bytes,
+                     line, (size_t)(region.x + region.width) * channels, channels);
         if (y >= top)
             codec_convert_row(line + (size_t)region.x * channels, channels,
-                              out->data + (y - top) * out->stride, out->channels, (size_t)region.width);
+                              out->data + (y - top) * out->stride, out->channels,
+                              (size_t)region.width);
     }
     return true;
 }

@@ -9,6 +9,7 @@ struct png_layout {
     size_t first_data; /* where the first IDAT chunk starts */
 };
 
-/* Writes a region as RGB or grey. Returns false, with `out` in any state, if libpng has to do it. */
+/* Writes a region as RGB or grey. Returns false, with `out` in any state, if libpng has to do it.
+ */
 bool png_fast_decode(struct codec_state *file, const struct png_layout *layout,
                      const struct pixels *out);

@@ -36,15 +36,21 @@ enum { MOST_DIGITS = 9 };
 static int read_header(const struct codec_state *file, struct pnm *pnm)
 {
     int kind = file->bytes[1] - '1';
-    *pnm = (struct pnm){ .at = file->bytes + 2, .end = file->bytes + file->length, .text = kind < 3,
-                         .bilevel = kind % 3 == 0, .channels = kind % 3 == 2 ? 3 : 1, .most = 1 };
-    if (!read_number(pnm, MOST_DIGITS, &pnm->width) || !read_number(pnm, MOST_DIGITS, &pnm->height) ||
+    *pnm = (struct pnm){ .at = file->bytes + 2,
+                         .end = file->bytes + file->length,
+                         .text = kind < 3,
+                         .bilevel = kind % 3 == 0,
+                         .channels = kind % 3 == 2 ? 3 : 1,
+                         .most = 1 };
+    if (!read_number(pnm, MOST_DIGITS, &pnm->width) ||
+        !read_number(pnm, MOST_DIGITS, &pnm->height) ||
         (!pnm->bilevel && !read_number(pnm, MOST_DIGITS, &pnm->most)) || !pnm->most ||
         pnm->most > UINT16_MAX || pnm->at == pnm->end || !isspace(*pnm->at))
         return refuse(file, pnm);
     pnm->at++;
-    size_t row_bytes = pnm->bilevel ? divide_up(pnm->width, 8)
-                                    : (size_t)pnm->width * pnm->channels * (pnm->most > 255 ? 2 : 1);
+    size_t row_bytes = pnm->bilevel
+                           ? divide_up(pnm->width, 8)
+                           : (size_t)pnm->width * pnm->channels * (pnm->most > 255 ? 2 : 1);
     if (!pnm->text && row_bytes * pnm->height > (size_t)(pnm->end - pnm->at))
         return fail(file->err, EBADMSG, "cannot decode the PNM: it is cut short");
     return 0;
@@ -103,7 +109,8 @@ static int decode(struct codec_state *file, const struct pixels *out)
         if (!read_row(&pnm, numbers))
             return refuse(file, &pnm);
         for (size_t i = 0; i < count; i++)
-            levels[i] = (uint8_t)(pnm.most == 255 ? numbers[i] : lrint((double)numbers[i] / pnm.most * 255));
+            levels[i] = (uint8_t)(pnm.most == 255 ? numbers[i]
+                                                  : lrint((double)numbers[i] / pnm.most * 255));
         codec_convert_row(levels, pnm.channels, out->data + y * out->stride, 3, pnm.width);
     }
     return 0;
@@ -111,7 +118,12 @@ static int decode(struct codec_state *file, const struct pixels *out)
 
 const struct codec pnm_codec = {
     .name = "PNM",
-    .signatures = { { "P1 " }, { "P2 " }, { "P3 " }, { "P4 " }, { "P5 " }, { "P6 " } },
+    .signatures = { { "P1 ", 0 },
+                    { "P2 ", 0 },
+                    { "P3 ", 0 },
+                    { "P4 ", 0 },
+                    { "P5 ", 0 },
+                    { "P6 ", 0 } },
     .open = open_pnm,
     .decode = decode,
     .decode_indices = decode_indices,

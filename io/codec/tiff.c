@@ -16,12 +16,14 @@ struct tiff {
     const struct codec_state *file;
     uint64_t place;
     TIFF *handle;
-    bool begun, indices, lossy, lacked_memory, premultiplied;
-    char message[MESSAGE_BYTES];
+    bool begun, indices, lossy, premultiplied;
 };
 
 /* Before libtiff 4.5 there is only one handler for all files. */
-static _Thread_local struct tiff *current;
+static _Thread_local struct {
+    bool lacked_memory;
+    char message[MESSAGE_BYTES];
+} latest;
 
 static void tiff_close(struct tiff *tiff)
 {
@@ -29,7 +31,6 @@ static void tiff_close(struct tiff *tiff)
         TIFFRGBAImageEnd(&tiff->image);
     if (tiff->handle)
         TIFFClose(tiff->handle);
-    current = NULL;
 }
 
 #define AUTO_TIFF __attribute__((cleanup(tiff_close)))
@@ -38,10 +39,8 @@ __attribute__((format(printf, 2, 0))) static void note_error(const char *module,
                                                              va_list arguments)
 {
     (void)module;
-    if (!current)
-        return;
-    current->lacked_memory |= errno == ENOMEM;
-    vsnprintf(current->message, sizeof current->message, format, arguments);
+    latest.lacked_memory |= errno == ENOMEM;
+    vsnprintf(latest.message, sizeof latest.message, format, arguments);
 }
 
 static void set_handlers(void)
@@ -75,7 +74,9 @@ static toff_t length_of(thandle_t handle)
 static toff_t seek(thandle_t handle, toff_t offset, int whence)
 {
     struct tiff *tiff = handle;
-    return tiff->place = offset + (whence == SEEK_CUR ? tiff->place : whence == SEEK_END ? length_of(handle) : 0);
+    return tiff->place = offset + (whence == SEEK_CUR   ? tiff->place
+                                   : whence == SEEK_END ? length_of(handle)
+                                                        : 0);
 }
 
 static int close_nothing(thandle_t handle)
@@ -99,10 +100,10 @@ static void unmap(thandle_t handle, void *bytes, toff_t length)
 
 static int explain(const struct tiff *tiff)
 {
-    if (tiff->lacked_memory)
+    if (latest.lacked_memory)
         return fail_memory(tiff->file->err);
     return fail(tiff->file->err, EBADMSG, "cannot decode the TIFF: %.300s",
-                *tiff->message ? tiff->message : "it is damaged");
+                *latest.message ? latest.message : "it is damaged");
 }
 
 static int check_samples(struct tiff *tiff)
@@ -114,9 +115,11 @@ static int check_samples(struct tiff *tiff)
     TIFFGetFieldDefaulted(tiff->handle, TIFFTAG_COMPRESSION, &compression);
     TIFFGetFieldDefaulted(tiff->handle, TIFFTAG_EXTRASAMPLES, &extra_count, &extra);
     if ((format != SAMPLEFORMAT_UINT && format != SAMPLEFORMAT_VOID) || bits > 16)
-        return fail(tiff->file->err, EBADMSG,
-                    "a TIFF of %u-bit %s, and echod decodes only unsigned whole numbers of up to 16 "
-                    "bits; store it as npy", bits, format == SAMPLEFORMAT_IEEEFP ? "floats" : "integers");
+        return fail(
+            tiff->file->err, EBADMSG,
+            "a TIFF of %u-bit %s, and echod decodes only unsigned whole numbers of up to 16 "
+            "bits; store it as npy",
+            bits, format == SAMPLEFORMAT_IEEEFP ? "floats" : "integers");
     uint16_t colours = PHOTOMETRIC_MINISBLACK;
     TIFFGetField(tiff->handle, TIFFTAG_PHOTOMETRIC, &colours);
     /* libtiff would give the first band as grey. */
@@ -136,19 +139,22 @@ static int tiff_start(const struct codec_state *file, struct tiff *tiff)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, set_handlers);
     tiff->file = file;
-    current = tiff;
+    latest.lacked_memory = false;
+    latest.message[0] = '\0';
     errno = 0;
     tiff->handle = TIFFClientOpen("the file", "r", tiff, read_bytes, write_nothing, seek,
                                   close_nothing, length_of, map, unmap);
     if (!tiff->handle)
         return explain(tiff);
     TRY(check_samples(tiff));
-    tiff->begun = TIFFRGBAImageBegin(&tiff->image, tiff->handle, 1, tiff->message);
+    tiff->begun = TIFFRGBAImageBegin(&tiff->image, tiff->handle, 1, latest.message);
     if (!tiff->begun)
         return explain(tiff);
     tiff->image.req_orientation = tiff->image.orientation; /* image.c turns it */
-    uint64_t block = TIFFIsTiled(tiff->handle) ? TIFFTileSize64(tiff->handle) : TIFFStripSize64(tiff->handle);
-    if ((double)block > 2.0 * MOST_SAMPLES * tiff->image.width * tiff->image.height + SPARE_BLOCK_BYTES)
+    uint64_t block =
+        TIFFIsTiled(tiff->handle) ? TIFFTileSize64(tiff->handle) : TIFFStripSize64(tiff->handle);
+    if ((double)block >
+        2.0 * MOST_SAMPLES * tiff->image.width * tiff->image.height + SPARE_BLOCK_BYTES)
         return fail(file->err, EBADMSG, "the TIFF's tiles are far larger than its image");
     return 0;
 }
@@ -166,7 +172,8 @@ static int open_tiff(struct codec_state *file, struct image_info *info)
     info->width = codec_side(tiff.image.width);
     info->height = codec_side(tiff.image.height);
     info->lossy = tiff.lossy;
-    info->index_bytes = has_indices(&tiff.image) ? (uint8_t)divide_up(tiff.image.bitspersample, 8) : 0;
+    info->index_bytes =
+        has_indices(&tiff.image) ? (uint8_t)divide_up(tiff.image.bitspersample, 8) : 0;
     return 0;
 }
 
@@ -184,7 +191,9 @@ static uint32_t pixel_at(const struct tiff *tiff, const uint8_t *row, size_t x)
     if (tiff->indices)
         return sample_at(row, first, bits) ^
                (image->photometric == PHOTOMETRIC_MINISWHITE ? (1U << bits) - 1 : 0);
-    uint32_t pixel = 0, fourth = image->samplesperpixel > 3 ? sample_at(row, first + 3, bits) >> (bits - 8) : 0;
+    uint32_t pixel = 0, fourth = image->samplesperpixel > 3
+                                     ? sample_at(row, first + 3, bits) >> (bits - 8)
+                                     : 0;
     for (unsigned channel = 0; channel < 3; channel++) {
         uint32_t level = sample_at(row, first + channel, bits) >> (bits - 8);
         if (image->photometric == PHOTOMETRIC_SEPARATED)
@@ -198,14 +207,16 @@ static void put_samples(TIFFRGBAImage *image, uint32_t *out, uint32_t x, uint32_
                         uint32_t height, int32_t in_skew, int32_t out_skew, unsigned char *in)
 {
     (void)x, (void)y;
-    size_t stride = divide_up((size_t)((int64_t)width + in_skew) * image->samplesperpixel * image->bitspersample, 8);
+    size_t stride = divide_up(
+        (size_t)((int64_t)width + in_skew) * image->samplesperpixel * image->bitspersample, 8);
     for (size_t row = 0; row < height; row++)
         for (size_t i = 0; i < width; i++)
             out[(ptrdiff_t)row * ((ptrdiff_t)width + out_skew) + (ptrdiff_t)i] =
                 pixel_at((struct tiff *)image, in + row * stride, i);
 }
 
-/* Gives a word for each pixel: its index, or its red, green, blue and alpha from the low byte up. */
+/* Gives a word for each pixel: its index, or its red, green, blue and alpha from the low byte up.
+ */
 static int read_words(struct codec_state *file, struct tiff *tiff, uint32_t **words, size_t *count)
 {
     TIFFRGBAImage *image = &tiff->image;
@@ -215,8 +226,9 @@ static int read_words(struct codec_state *file, struct tiff *tiff, uint32_t **wo
     if (!*words)
         return fail_memory(file->err);
     memset(*words, 0, *count * sizeof **words);
-    bool colours = (image->photometric == PHOTOMETRIC_RGB || image->photometric == PHOTOMETRIC_SEPARATED) &&
-                   image->bitspersample >= 8 && image->samplesperpixel >= 3;
+    bool colours =
+        (image->photometric == PHOTOMETRIC_RGB || image->photometric == PHOTOMETRIC_SEPARATED) &&
+        image->bitspersample >= 8 && image->samplesperpixel >= 3;
     if (image->isContig && (tiff->indices || colours))
         image->put.contig = put_samples;
     return TIFFRGBAImageGet(image, *words, image->width, image->height) ? 0 : explain(tiff);
@@ -243,7 +255,9 @@ static int decode(struct codec_state *file, const struct pixels *out)
     for (size_t i = 0; i < count; i++) {
         for (size_t channel = 0; channel < 3; channel++) {
             uint32_t level = words[i] >> 8 * channel & 0xff, alpha = words[i] >> 24;
-            out->data[3 * i + channel] = (uint8_t)(!divides ? level : alpha ? MIN(level * 255 / alpha, 255U) : 0);
+            out->data[3 * i + channel] = (uint8_t)(!divides ? level
+                                                   : alpha  ? MIN(level * 255 / alpha, 255U)
+                                                            : 0);
         }
     }
     return 0;
@@ -251,7 +265,7 @@ static int decode(struct codec_state *file, const struct pixels *out)
 
 const struct codec tiff_codec = {
     .name = "TIFF",
-    .signatures = { { "II*" }, { "II+" }, { "MM" } },
+    .signatures = { { "II*", 0 }, { "II+", 0 }, { "MM", 0 } },
     .open = open_tiff,
     .decode = decode,
     .decode_indices = decode_indices,

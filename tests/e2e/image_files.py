@@ -45,7 +45,9 @@ def tiled_tiff(pixels, planar):
     tags |= {325: [4096 // count] * count, 338: [2]}
     entries = b""
     for tag, values in tags.items():
-        entries += struct.pack(">2H2I", tag, 4, len(values), 8 + len(data) if values[1:] else values[0])
+        entries += struct.pack(
+            ">2H2I", tag, 4, len(values), 8 + len(data) if values[1:] else values[0]
+        )
         data += struct.pack(f">{len(values)}I", *values)
     directory = struct.pack(">H", len(tags)) + entries + bytes(4)
     return b"MM\0*" + struct.pack(">I", 8 + len(data)) + data + directory
@@ -86,7 +88,9 @@ def image_files():
     files["deep.ppm"] = b"P6 3 2 65535\n" + random.bytes(36)
     for interlace in (False, True):
         files[f"gif-{interlace}.jpg"] = encode(modes["P"], "GIF", interlace=interlace)
-    files["animation.jpg"] = encode(rgba, "GIF", save_all=True, append_images=[picture(5, image.size)])
+    files["animation.jpg"] = encode(
+        rgba, "GIF", save_all=True, append_images=[picture(5, image.size)]
+    )
     for channels in range(1, 5):
         pixels = random.choice(np.uint8([0, 1, 2, 3, 127, 128, 254, 255]), (40, 23, channels))
         files[f"filters-{channels}.png"] = png_with_filters(pixels, random.integers(0, 5, 40))

@@ -17,7 +17,8 @@ static int decode(struct image_decoder *decoder, const uint8_t *data, size_t siz
     REQUIRE(image_open(decoder, data, size, true, &info, &err) == 0);
     struct region region = image_decodable(&info, wanted);
     *out = pixels_packed(malloc(region_bytes(region, channels)), region, channels);
-    int result = mask ? image_decode_mask(decoder, out, &err) : image_decode(decoder, out, NULL, &err);
+    int result =
+        mask ? image_decode_mask(decoder, out, &err) : image_decode(decoder, out, NULL, &err);
     /* So that the next image can't hide an overrun in the memory of this one. */
     image_decoder_trim(decoder, 0);
     return result;
@@ -45,7 +46,8 @@ void fuzz_image(const uint8_t *data, size_t size)
         REQUIRE(decode(ours, data, size, mask, wanted, channels, &part) == verdict);
         struct pixels a = pixels_view(&whole, wanted), b = pixels_view(&part, wanted);
         for (size_t y = 0; !verdict && y < (size_t)wanted.height; y++)
-            REQUIRE(!memcmp(a.data + y * a.stride, b.data + y * b.stride, (size_t)wanted.width * channels));
+            REQUIRE(!memcmp(a.data + y * a.stride, b.data + y * b.stride,
+                            (size_t)wanted.width * channels));
         free(part.data);
         free(whole.data);
     }

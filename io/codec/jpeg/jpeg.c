@@ -122,7 +122,8 @@ static void read_header(struct jpeg_decoder *decoder, const uint8_t *bytes, size
 
 /* Some writers leave out the end marker and pad the file. A download that stopped early may look
  * the same, so the image must be whole before the padding. */
-static bool is_whole_before_padding(struct jpeg_decoder *decoder, const uint8_t *bytes, size_t length)
+static bool is_whole_before_padding(struct jpeg_decoder *decoder, const uint8_t *bytes,
+                                    size_t length)
 {
     struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
     size_t end = length;
@@ -137,8 +138,9 @@ static bool is_whole_before_padding(struct jpeg_decoder *decoder, const uint8_t 
     jpeg->scale_num = 1;
     jpeg->scale_denom = DCTSIZE;
     jpeg_start_decompress(jpeg);
-    JSAMPARRAY row = jpeg->mem->alloc_sarray((j_common_ptr)jpeg, JPOOL_IMAGE,
-                                             jpeg->output_width * (JDIMENSION)jpeg->output_components, 1);
+    JSAMPARRAY row =
+        jpeg->mem->alloc_sarray((j_common_ptr)jpeg, JPOOL_IMAGE,
+                                jpeg->output_width * (JDIMENSION)jpeg->output_components, 1);
     while (jpeg->output_scanline < jpeg->output_height && !decoder->ran_out)
         jpeg_read_scanlines(jpeg, row, 1);
     bool whole = !decoder->ran_out;
@@ -159,13 +161,17 @@ static int open_jpeg(struct codec_state *file, struct image_info *info)
 
     /* Past the end of its input, libjpeg reads from a made-up buffer instead. */
     size_t header_bytes = (uintptr_t)jpeg->src->next_input_byte - (uintptr_t)bytes;
-    if (header_bytes > length || !(reaches_end_marker(bytes + header_bytes, bytes + length) || is_whole_before_padding(decoder, bytes, length)))
-        return fail(file->err, EBADMSG, "the JPEG is cut short: no end marker in its %zu bytes", length);
+    if (header_bytes > length || !(reaches_end_marker(bytes + header_bytes, bytes + length) ||
+                                   is_whole_before_padding(decoder, bytes, length)))
+        return fail(file->err, EBADMSG, "the JPEG is cut short: no end marker in its %zu bytes",
+                    length);
 
     /* Smoothing of unfinished progressive images looks whole blocks sideways. */
     int column_step = DCTSIZE * (jpeg->num_components == 1 ? 1 : jpeg->max_h_samp_factor);
-    *info = (struct image_info){ .width = (int32_t)jpeg->image_width, .height = (int32_t)jpeg->image_height,
-                                 .column_step = jpeg->progressive_mode ? 0 : column_step, .lossy = true };
+    *info = (struct image_info){ .width = (int32_t)jpeg->image_width,
+                                 .height = (int32_t)jpeg->image_height,
+                                 .column_step = jpeg->progressive_mode ? 0 : column_step,
+                                 .lossy = true };
     return 0;
 }
 
@@ -222,7 +228,8 @@ static int decode(struct codec_state *file, const struct pixels *out)
     struct jpeg_decoder *decoder = file->jpeg;
     struct error *err = file->err;
     struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
-    if (HAS_BASELINE && decoder->baseline && baseline_decode(decoder->baseline, jpeg, out, file->marks))
+    if (HAS_BASELINE && decoder->baseline &&
+        baseline_decode(decoder->baseline, jpeg, out, file->marks))
         return 0;
     decoder->err = err;
     if (setjmp(decoder->escape))
@@ -249,7 +256,7 @@ static int decode_region(struct codec_state *file, const struct pixels *out)
 
 const struct codec jpeg_codec = {
     .name = "JPEG",
-    .signatures = { { "\xff\xd8\xff" } },
+    .signatures = { { "\xff\xd8\xff", 0 } },
     .open = open_jpeg,
     .decode = decode,
     .decode_region = decode_region,

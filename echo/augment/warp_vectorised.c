@@ -1,8 +1,8 @@
 /* Plain loops over runs of pixels, one pixel to a lane. They do the reference's arithmetic in the
  * reference's order, in double precision, since its truncation shows the last bit. */
-#include <string.h>
+#include "echo/augment/warp_vectorised.h"
 
-#include "echo/augment/kernels/warp_kernels.h"
+#include <string.h>
 
 #define INLINE static inline __attribute__((always_inline))
 
