@@ -33,6 +33,7 @@ def follow(blocks, folder, runtime, env):
             status = echod._api.request(str(runtime / "echod"), "GET", "/v1/status")
             os.kill(status["pid"], signal.SIGTERM)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    assert "Traceback" not in done.stderr, done.stderr
     return done.stdout.split("@@@\n")
 
 
