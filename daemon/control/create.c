@@ -18,6 +18,9 @@ struct creation {
     struct api_call *call;
     json_t *declared;
     bool transient;
+    /* As asked for. For a stream with no name, what its settings give: the start of its name. */
+    char name[NAME_BYTES];
+    int64_t asked_at;
     struct making making;
     struct strings allow;
     struct source *listed;    /* null until the files have been found */
@@ -25,6 +28,8 @@ struct creation {
 };
 
 enum { NOT_YET = API_CREATED + 1, MAX_STREAMS = 1024 };
+/* How long after a job's first rank its others may arrive and still get the same files. */
+#define GATHERING_NS (120 * SECOND)
 
 static bool is_taken(const struct service *service, const char *name)
 {
@@ -74,6 +79,13 @@ static bool declares_the_same(json_t *a, json_t *b)
 static int keep(struct stream *stream, const struct creation *creation, struct error *err)
 {
     struct live_patch patch = creation->call->live;
+    /* What an earlier loader had set on a stream with no name is nothing that this one asked for.
+     */
+    if (creation->transient && list_empty(&stream->jobs) && creation->call->config) {
+        stream->echo = creation->call->config->echo;
+        patch.read_limit = creation->call->config->read_limit;
+        patch.has_read_limit = true;
+    }
     struct echo_settings asked = stream->echo;
     /* Repeating a request mustn't undo the retunes of single jobs. */
     echo_patch_apply(&patch.echo, &asked);
@@ -81,11 +93,54 @@ static int keep(struct stream *stream, const struct creation *creation, struct e
     return jobs_patch(stream, &patch, err);
 }
 
+/* Null until the files have been found. */
+static const struct fileset *files_found(const struct creation *creation)
+{
+    return creation->spec     ? &creation->spec->source->set
+           : creation->listed ? &creation->listed->set
+                              : NULL;
+}
+
+static bool has_same_files(const struct stream *stream, const struct creation *creation)
+{
+    const struct fileset *found = files_found(creation);
+    return found && found->listing_hash == stream->spec->source->set.listing_hash;
+}
+
+/* Whether to join a stream that is in use with no look at its files. */
+static bool joins_unseen(const struct stream *stream, const struct creation *creation)
+{
+    LIST_EACH (const struct job, job, &stream->jobs, link)
+        if (list_length(&job->ranks.trainers) < job->order.world_size &&
+            now_ns() - job->began_at < GATHERING_NS)
+            return true;
+    return !list_empty(&stream->jobs) &&
+           (creation->call->restoring || stream->listed_at >= creation->asked_at);
+}
+
+/* Takes the latest stream with these settings. If that is in use with other files, as when a
+ * notebook's cell runs again, a new one goes beside it. */
+static void choose_name(struct daemon *daemon, struct creation *creation)
+{
+    const struct stream *latest = NULL;
+    const struct fileset *found = files_found(creation);
+    LIST_EACH (const struct stream, stream, &daemon->streams.all, link)
+        if (stream->transient && !strncmp(stream->name, creation->name, strlen(creation->name)) &&
+            (!latest || !has_same_files(latest, creation)))
+            latest = stream;
+    char *name = creation->call->name;
+    snprintf(name, NAME_BYTES, "%s", latest ? latest->name : creation->name);
+    if (latest && found && !list_empty(&latest->jobs) && !has_same_files(latest, creation))
+        snprintf(name, NAME_BYTES, "%.40s-%016" PRIx64, creation->name, found->listing_hash);
+}
+
 /* Keeps or installs the stream, or returns NOT_YET if that takes more of the slow work. */
 static int conclude(struct daemon *daemon, struct creation *creation, json_t **reply,
                     struct error *err)
 {
     struct stream *stream;
+    if (creation->transient)
+        choose_name(daemon, creation);
     bool exists = stream_find(&daemon->streams, creation->call->name, &stream, err) == 0;
     bool in_use = exists && !list_empty(&stream->jobs);
     bool same = exists && declares_the_same(stream->declared, creation->declared);
@@ -104,8 +159,10 @@ static int conclude(struct daemon *daemon, struct creation *creation, json_t **r
     uid_t owner = same && !call->restoring ? stream->owner : call->caller.user;
     if (in_use && !same)
         return refuse_change(stream, creation->declared, err);
-    if (same && (in_use || (creation->listed && creation->listed->set.listing_hash ==
-                                                    stream->spec->source->set.listing_hash))) {
+    bool looked = files_found(creation) != NULL;
+    if (same &&
+        (looked ? in_use || has_same_files(stream, creation) : joins_unseen(stream, creation))) {
+        stream->files_changed = looked ? !has_same_files(stream, creation) : stream->files_changed;
         TRY(keep(stream, creation, err));
     } else if (creation->spec) {
         struct stream_spec *spec = creation->spec;
@@ -115,6 +172,7 @@ static int conclude(struct daemon *daemon, struct creation *creation, json_t **r
     } else {
         return NOT_YET;
     }
+    stream->listed_at = looked ? now_ns() : stream->listed_at;
     stream->owner = owner;
     stream->config_hash = config_hash;
     stream->transient = creation->transient;
@@ -172,20 +230,22 @@ static void note_creation(struct daemon *daemon, struct making *making, bool beg
 int service_create(struct service *service, struct api_call *call, json_t **reply,
                    struct error *err)
 {
-    struct creation creation = { .call = call,
-                                 .transient = !*call->name,
-                                 .making.name = call->name };
+    struct creation creation = {
+        .call = call, .transient = !*call->name, .asked_at = now_ns(), .making.name = call->name
+    };
     json_t *declared = creation.declared = stream_settings_show_fixed(call->config);
     AUTO_FREE char *text = json_dumps(declared, JSON_COMPACT);
     if (!text) {
         json_decref(declared);
         return fail_memory(err);
     }
+    /* A read limit holds for a whole stream, so loaders that ask for different ones share none. */
     if (creation.transient)
         snprintf(call->name, sizeof call->name, "auto-%u-%016" PRIx64, call->caller.user,
-                 random_key_text(0, text));
+                 random_key_text(call->live.read_limit, text));
+    snprintf(creation.name, sizeof creation.name, "%s", call->name);
 
-    struct name_lock lock = { .name = call->name };
+    struct name_lock lock = { .name = creation.name };
     loop_lock(service->daemon->loop);
     bool copied = strings_add_all(&creation.allow, &service->allow);
     loop_unlock(service->daemon->loop);

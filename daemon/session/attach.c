@@ -1,17 +1,10 @@
 #include "daemon/session/attach.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "base/log.h"
 #include "config/json_text.h"
-
-static struct job *find_job(struct stream *stream, const char *name, uid_t user, uint64_t lineage)
-{
-    LIST_EACH (struct job, job, &stream->jobs, link)
-        if (!strcmp(job->name, name) && job->user == user && job->lineage == lineage)
-            return job;
-    return NULL;
-}
 
 static int check_rank_is_free(const struct stream *stream, const char *name, uid_t user,
                               uint32_t rank, uint32_t replica, pid_t replacing, struct error *err)
@@ -64,7 +57,43 @@ struct request {
     struct order order;
     struct echo_patch own;
     struct checkpoint saved; /* its lineage is 0 if there is none */
+    char member[24];         /* its key in a job's `loads` */
 };
+
+static struct job *find_latest_job(const struct request *request)
+{
+    struct job *latest = NULL;
+    LIST_EACH (struct job, job, &request->stream->jobs, link)
+        if (!strcmp(job->name, request->name) && job->user == request->caller.user &&
+            job->lineage == request->saved.lineage)
+            latest = job;
+    return latest;
+}
+
+static json_int_t loads_so_far(const struct job *job, const struct request *request)
+{
+    return job ? json_integer_value(json_object_get(job->loads, request->member)) : 0;
+}
+
+static struct job *find_job(const struct request *request)
+{
+    struct job *job = find_latest_job(request);
+    return job && (!job->lineage || loads_so_far(job, request) < job->generation) ? job : NULL;
+}
+
+/* `latest` is the job itself, or else the one that it follows, if any. */
+static int count_load(struct job *job, const struct job *latest, const struct request *request,
+                      struct error *err)
+{
+    json_int_t count = loads_so_far(latest, request) + 1;
+    if (job != latest) {
+        job->loads = latest ? json_copy(latest->loads) : json_object();
+        job->generation = count;
+    }
+    return json_object_set_new(job->loads, request->member, json_integer(count)) < 0
+               ? fail_memory(err)
+               : 0;
+}
 
 static int read_request(struct streams *streams, const struct attach_message *message,
                         const char *state, struct request *request, struct error *err)
@@ -88,6 +117,8 @@ static int read_request(struct streams *streams, const struct attach_message *me
     if (request->order.rank >= request->order.world_size)
         return fail(err, EINVAL, "rank: %u isn't below world_size, which is %u", message->rank,
                     message->world_size);
+    snprintf(request->member, sizeof request->member, "%u.%u", request->order.rank,
+             message->replica);
     TRY(spec_check_world(spec, request->order.world_size, err));
     if (!state)
         return parse_own_echo(message->echo, &request->own, err);
@@ -120,8 +151,7 @@ static int join(struct request *request, const struct attach_request *asked, str
     TRY(check_rank_is_free(request->stream, request->name, request->caller.user,
                            request->order.rank, asked->message->replica,
                            asked->message->flags & ATTACH_REPLACING ? asked->pid : -1, err));
-    struct job *job =
-        find_job(request->stream, request->name, request->caller.user, request->saved.lineage);
+    struct job *latest = find_latest_job(request), *job = find_job(request);
     bool exists = job != NULL;
     if (!exists && !(job = job_new(request->stream, request->name, &request->order)))
         return fail_memory(err);
@@ -129,6 +159,8 @@ static int join(struct request *request, const struct attach_request *asked, str
         exists ? check_joining(job, &request->order, &request->own, err) : begin(job, request, err);
     if (result == 0)
         result = journal_take_shard_counts(&job->journal, request->saved.shards, err);
+    if (result == 0 && job->lineage)
+        result = count_load(job, latest, request, err);
     if (result < 0) {
         job_free_if_empty(job);
         return result;
@@ -142,8 +174,7 @@ static int take_reads(struct request *request, struct replay **replay, struct er
 {
     struct checkpoint *saved = &request->saved;
     if (!saved->lineage || saved->order.world_size == request->order.world_size ||
-        !request->order.shuffled ||
-        find_job(request->stream, request->name, request->caller.user, saved->lineage))
+        !request->order.shuffled || find_job(request))
         return 0;
     if (!*replay)
         return replay_new(saved, replay, err) < 0 ? error_result(err) : ATTACH_NEEDS_REPLAY;

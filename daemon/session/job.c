@@ -17,6 +17,7 @@ struct job *job_new(struct stream *stream, const char *name, const struct order 
         return NULL;
     job->stream = stream;
     job->order = *order;
+    job->began_at = now_ns();
     /* Not a count, as a trainer keeps its job's name when the daemon is restarted. */
     uint64_t unique = random_key((uint64_t)now_ns(), (uint64_t)getpid()) >> 24;
     if (*name)
@@ -38,6 +39,7 @@ void job_free_if_empty(struct job *job)
     stream_note_idle(job->stream);
     retune_log_free(&job->ranks.log);
     journal_destroy(&job->journal);
+    json_decref(job->loads);
     list_remove(&job->meter.link);
     free(job);
 }

@@ -15,12 +15,16 @@ struct job {
     /* Ranks load a state one by one. Until the last has, two jobs go by one name, and this tells
      * them apart: 0 for a job that began afresh, else a hash of its state. */
     uint64_t lineage;
+    /* Loading the same state again starts another job, without the retunes made since. `loads` has
+     * how often each rank has loaded it, and this job is for those up to `generation`. */
+    json_t *loads;
+    json_int_t generation;
 
     struct ranks ranks;
     struct journal journal;
     struct job_meter meter;
     struct tuner tuner;
-    int64_t observed_at;
+    int64_t began_at, observed_at;
 };
 
 /* With an empty name, it gets one of its own. Returns null when memory runs out. */

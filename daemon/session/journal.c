@@ -152,7 +152,7 @@ static int open_file(const struct journal *journal, struct error *err)
 
 int journal_copy_open(struct journal_copy *copy, struct journal *journal, struct error *err)
 {
-    *copy = (struct journal_copy){ .fd = open_file(journal, err) };
+    *copy = (struct journal_copy){ .fd = open_file(journal, err), .older_fd = -1 };
     TRY(copy->fd);
     list_append(&journal->copies, &copy->link);
     return 0;
@@ -162,12 +162,22 @@ void journal_copy_close(struct journal_copy *copy)
 {
     list_remove(&copy->link);
     close_fd(&copy->fd);
+    close_fd(&copy->older_fd);
 }
 
-bool journal_copy_refresh(struct journal_copy *copy, const struct journal *journal)
+bool journal_copy_refresh(struct journal_copy *copy, const struct journal *journal,
+                          const struct trainer *trainer, uint64_t step)
 {
     struct error err;
-    if (!needs_shard_counts(journal) || copy->fd < 0)
+    if (copy->seeks == trainer->seeks && trainer->next_take > copy->step) {
+        close_fd(&copy->older_fd);
+        copy->older_fd = -1;
+    }
+    if (copy->seeks != trainer->seeks || copy->older_fd < 0) {
+        copy->seeks = trainer->seeks;
+        copy->step = step;
+    }
+    if (!needs_shard_counts(journal) || copy->fd < 0 || copy->older_fd >= 0)
         return false;
     size_t counted = journal->stream->spec->source->tally->counted_files;
     if (counted == copy->counted_shards || now_ns() < copy->rests_until)
@@ -175,7 +185,7 @@ bool journal_copy_refresh(struct journal_copy *copy, const struct journal *journ
     int fd = open_file(journal, &err);
     if (fd < 0)
         return false;
-    close(copy->fd);
+    copy->older_fd = copy->fd;
     copy->fd = fd;
     copy->counted_shards = counted;
     copy->rests_until = now_ns() + lseek(fd, 0, SEEK_END) * JOURNAL_NS_PER_BYTE;
@@ -193,6 +203,15 @@ int journal_open_definition(const struct stream *stream, uid_t user, struct erro
     return text ? open_text(text, strlen(text), err) : fail_memory(err);
 }
 
+/* A state that lacks a retune would resume wrongly. Without its journal, saving fails. */
+static void append_or_empty(int *fd, const char *piece)
+{
+    if (*fd >= 0 && (!piece || !write_all(*fd, piece, strlen(piece))) && ftruncate(*fd, 0) == 0) {
+        close(*fd);
+        *fd = -1;
+    }
+}
+
 void journal_append(struct journal *journal, json_t *entry)
 {
     json_t *retunes = json_object_get(journal->content, "retunes");
@@ -204,11 +223,8 @@ void journal_append(struct journal *journal, json_t *entry)
         json_decref(journal->content);
         journal->content = NULL;
     }
-    /* A state that lacks a retune would resume wrongly. Without its journal, saving fails. */
-    LIST_EACH (struct journal_copy, copy, &journal->copies, link)
-        if ((!recorded || !write_all(copy->fd, piece, strlen(piece))) &&
-            ftruncate(copy->fd, 0) == 0) {
-            close(copy->fd);
-            copy->fd = -1;
-        }
+    LIST_EACH (struct journal_copy, copy, &journal->copies, link) {
+        append_or_empty(&copy->fd, recorded ? piece : NULL);
+        append_or_empty(&copy->older_fd, recorded ? piece : NULL);
+    }
 }

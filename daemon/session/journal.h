@@ -18,6 +18,11 @@ struct journal {
 struct journal_copy {
     struct list link;
     int fd; /* -1 after a retune that couldn't be written */
+    /* The file before, which gets the retunes too until the trainer is known to have the new one.
+     * That is once it has taken the batch that was sent next, which `step` and `seeks` name. */
+    int older_fd;
+    uint64_t step;
+    uint32_t seeks;
     size_t counted_shards;
     int64_t rests_until;
 };
@@ -39,7 +44,8 @@ int journal_take_shard_counts(struct journal *journal, json_t *shards, struct er
 int journal_copy_open(struct journal_copy *copy, struct journal *journal, struct error *err);
 void journal_copy_close(struct journal_copy *copy);
 /* Returns whether it has made a new file, since more shards have been counted. With those counts, a
- * resume reads only the shards that it needs. */
-bool journal_copy_refresh(struct journal_copy *copy, const struct journal *journal);
+ * resume reads only the shards that it needs. Call it before sending the batch of `step`. */
+bool journal_copy_refresh(struct journal_copy *copy, const struct journal *journal,
+                          const struct trainer *trainer, uint64_t step);
 /* Returns a file with the request that makes the stream again, as that user may see it. */
 int journal_open_definition(const struct stream *stream, uid_t user, struct error *err);

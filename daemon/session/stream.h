@@ -25,6 +25,8 @@ struct stream {
     uid_t owner;
     uint64_t config_hash; /* of its settings in the config file; 0 if it isn't from there */
     bool transient;       /* goes away once idle */
+    int64_t listed_at;    /* when its files were last looked at */
+    bool files_changed;   /* by then, while it was in use and so couldn't follow */
     struct timer expiry;
     struct list jobs;
 
