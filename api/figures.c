@@ -111,6 +111,7 @@ static const struct figure info_figures[] = {
     { "samples", "integer?", "Null until they have been counted", NULL },
     { "files", "integer", "In the source", NULL },
     { "bytes", "integer", "In the source, where that is known", NULL },
+    { "files_changed", "boolean", "Its source has changed while trainers were attached", NULL },
     { "trainers", "integer", "Attached now", NULL },
     { "transient", "boolean", "Whether it goes away once idle", NULL },
     { "owner", "integer", "The user id of its maker", NULL },

@@ -99,6 +99,7 @@ json_t *report_stream(struct stream *stream)
     json_object_set_new(info, "samples", samples ? json_integer((json_int_t)samples) : json_null());
     set_count(info, "files", source->set.paths.count);
     set_count(info, "bytes", source->total_bytes);
+    json_object_set_new(info, "files_changed", json_boolean(stream->files_changed));
     set_count(info, "trainers", stream->flow.attached);
     set_count(info, "owner", stream->owner);
     json_object_set_new(info, "transient", json_boolean(stream->transient));

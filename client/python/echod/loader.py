@@ -46,7 +46,14 @@ def _find_or_create(runtime_dir: str, name: str | None, settings: dict[str, Any]
         return _api.request(runtime_dir, "GET", _api.stream_path(name))
     if "source" in settings:
         settings["source"] = _source.resolve(settings["source"])
-    return _api.request(runtime_dir, "POST", "/v1/streams", {**settings, "name": name})
+    stream = _api.request(runtime_dir, "POST", "/v1/streams", {**settings, "name": name})
+    if stream["info"].get("files_changed"):
+        warnings.warn(
+            f'the files of the stream "{name}" have changed, but it keeps its old list while '
+            "trainers are attached; close their loaders first, or leave out the name",
+            stacklevel=3,
+        )
+    return stream
 
 
 class Loader:

@@ -375,3 +375,12 @@ def test_a_thousand_states_are_prompt_and_resume_exactly(daemon, train, kind, or
     print(f"{len(saved)} states, {len(retunes)} retunes, {len(batches)} steps: {slowest:.4f} s")
     assert len(retunes) > 20
     check_resumes(daemon, saved, batches, retunes)
+
+
+def test_a_named_stream_in_use_says_that_its_files_have_changed(daemon, tmp_path):
+    write_shard(tmp_path / "0.tar", labelled(8, (8, 8)))
+    with daemon.loader("s", source=tmp_path, batch_size=4):
+        write_shard(tmp_path / "1.tar", labelled(8, (8, 8)))
+        with pytest.warns(UserWarning, match='files of the stream "s" have changed'):
+            daemon.loader("s", source=tmp_path, batch_size=4).close()
+    assert daemon.loader("s", source=tmp_path, batch_size=4).samples == 16
