@@ -2,6 +2,9 @@
 
 #include "base/error.h"
 
+/* Between snapshots there are at least this many of both. These rows replay in some 25 ms. */
+enum { SNAPSHOT_STEPS = 1024, SNAPSHOT_ROWS = 1 << 22 };
+
 static int restart(struct plan *plan)
 {
     const struct order *order = &plan->order;
@@ -70,4 +73,50 @@ uint64_t plan_reads(const struct plan *plan)
 {
     return plan->schedule ? schedule_reads(plan->schedule)
                           : order_eval_start(&plan->order, plan->step);
+}
+
+static uint64_t retunes_before(const struct retune_log *log, uint64_t step)
+{
+    return step ? retune_log_count_through(log, step - 1) : 0;
+}
+
+bool snapshot_serves(const struct snapshot *snapshot, const struct retune_log *log, uint64_t step)
+{
+    return snapshot->bytes && snapshot->step <= step &&
+           snapshot->retunes == retunes_before(log, snapshot->step);
+}
+
+void plan_renew_snapshot(const struct plan *plan, struct snapshot *snapshot)
+{
+    const struct order *order = &plan->order;
+    uint64_t since = plan->step - (snapshot_serves(snapshot, plan->log, plan->step)
+                                       ? snapshot->step
+                                       : order->origin.step);
+    /* Saving goes through the whole buffer, and should cost little beside planning. */
+    uint64_t buffer = retune_log_state(plan->log, plan->step)->settings.buffer;
+    if (!plan->schedule || since < SNAPSHOT_STEPS ||
+        since * order->batch_size < MAX(SNAPSHOT_ROWS, 256 * buffer))
+        return;
+    struct snapshot fresh = { .step = plan->step, .retunes = retunes_before(plan->log, plan->step) };
+    fresh.length = schedule_save(plan->schedule, &fresh.bytes);
+    if (!fresh.bytes)
+        return;
+    free(snapshot->bytes);
+    *snapshot = fresh;
+}
+
+int plan_jump(struct plan *plan, const struct snapshot *snapshot)
+{
+    struct plan there = { .order = plan->order, .log = plan->log };
+    if (!plan->schedule || snapshot->step <= plan->order.origin.step)
+        return -EINVAL;
+    TRY(restart(&there));
+    there.step = snapshot->step - 1;
+    apply_retunes(&there);
+    int result = schedule_load(there.schedule, ++there.step - plan->order.origin.step,
+                               snapshot->bytes, snapshot->length);
+    plan_destroy(result < 0 ? &there : plan);
+    if (result == 0)
+        *plan = there;
+    return result;
 }

@@ -23,3 +23,18 @@ int plan_next(struct plan *plan, struct use *rows);
 int plan_seek(struct plan *plan, uint64_t step, uint64_t effort);
 /* The number of the next fresh read. */
 uint64_t plan_reads(const struct plan *plan);
+
+/* A plan's schedule at one step, from which a replay can start. It suits every rank of its job. */
+struct snapshot {
+    uint64_t step;
+    uint64_t retunes; /* before that step; one more makes it void */
+    uint8_t *bytes;   /* null: there is none */
+    size_t length;
+};
+
+/* Whether it is of use for going to that step. */
+bool snapshot_serves(const struct snapshot *snapshot, const struct retune_log *log, uint64_t step);
+/* Replaces the snapshot, if replaying from there to here would take more than a moment. */
+void plan_renew_snapshot(const struct plan *plan, struct snapshot *snapshot);
+/* Goes to the snapshot's step. Returns 0, or -EINVAL for damage or -ENOMEM with nothing changed. */
+int plan_jump(struct plan *plan, const struct snapshot *snapshot);

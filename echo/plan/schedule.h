@@ -33,3 +33,10 @@ bool schedule_settled(const struct schedule *schedule);
 /* Gives the reads that have uses to come, in rising order, in memory that the caller frees.
  * Returns how many, or -ENOMEM. */
 int64_t schedule_owed_reads(const struct schedule *schedule, uint64_t **reads);
+
+/* Returns the length of bytes that the caller frees. It is 0 during a payout, for a very large
+ * buffer, and when memory runs out. */
+size_t schedule_save(const struct schedule *schedule, uint8_t **bytes);
+/* Puts a new schedule, which has the settings of its latest step, where a saved one was after so
+ * many steps. Returns 0, -EINVAL for damage or -ENOMEM. After a failure it can only be freed. */
+int schedule_load(struct schedule *schedule, uint64_t steps, const uint8_t *bytes, size_t length);

@@ -1,6 +1,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/map.h"
 #include "echo/plan/plan.h"
 #include "tests/unit/check.h"
 
@@ -324,6 +325,79 @@ static void seeking_gives_the_rows_of_an_unbroken_run(struct random *random)
     ledger_close(&ledger);
 }
 
+static struct snapshot snapshot_after_retunes(struct ledger *ledger, struct random *random)
+{
+    uint32_t batch_size = pick(random, 1, 16);
+    struct echo_settings settings = random_settings(random, batch_size);
+    struct snapshot snapshot = { 0 };
+    ledger_open(ledger, random, batch_size, &settings);
+    for (unsigned steps = pick(random, 1, 200); !snapshot.bytes; steps -= steps > 0) {
+        if (steps && !pick(random, 0, 30))
+            ledger_retune(ledger, pick(random, 1, ECHO_ALL), random_settings(random, batch_size));
+        ledger_step(ledger);
+        snapshot.step = ledger->plan.step;
+        if (!steps)
+            snapshot.length = schedule_save(ledger->plan.schedule, &snapshot.bytes);
+    }
+    return snapshot;
+}
+
+static void a_snapshot_goes_on_as_the_unbroken_run_does(struct random *random)
+{
+    struct ledger ledger;
+    struct snapshot snapshot = snapshot_after_retunes(&ledger, random);
+    struct plan resumed;
+    CHECK(plan_init(&resumed, &ledger.plan.order, &ledger.log) == 0 &&
+              plan_jump(&resumed, &snapshot) == 0,
+          "its own snapshot is refused");
+    for (unsigned step = 0; step < 200; step++) {
+        struct use rows[MAX_BATCH];
+        if (!pick(random, 0, step ? 40 : 2))
+            ledger_retune(&ledger, pick(random, 1, ECHO_ALL),
+                          random_settings(random, ledger.batch_size));
+        ledger_step(&ledger);
+        plan_next(&resumed, rows);
+        for (uint32_t i = 0; i < ledger.batch_size; i++)
+            CHECK(rows[i].read == ledger.rows[i].read && rows[i].number == ledger.rows[i].number &&
+                      rows[i].count == ledger.rows[i].count &&
+                      rows[i].point == ledger.rows[i].point,
+                  "step %u after it differs", step);
+    }
+    free(snapshot.bytes);
+    plan_destroy(&resumed);
+    ledger_close(&ledger);
+}
+
+/* The daemon counts on each read's uses coming one by one, whatever state a user brings. */
+static void a_damaged_snapshot_is_refused_or_plans_soundly(struct random *random)
+{
+    struct ledger ledger;
+    struct snapshot snapshot = snapshot_after_retunes(&ledger, random);
+    struct plan plan;
+    struct map next_use = { 0 };
+    static const char uses[MAX_FACTOR + 1];
+    snapshot.bytes[pick(random, 0, (uint32_t)snapshot.length - 1)] ^= 1 << pick(random, 0, 7);
+    CHECK(plan_init(&plan, &ledger.plan.order, &ledger.log) == 0, "no plan");
+    for (unsigned steps = plan_jump(&plan, &snapshot) == 0 ? 100 : 0; steps; steps--) {
+        if (!pick(random, 0, 40))
+            ledger_retune(&ledger, ECHO_ALL, random_settings(random, ledger.batch_size));
+        plan_next(&plan, ledger.rows);
+        ledger.plan.step = plan.step;
+        for (const struct use *use = ledger.rows; use < ledger.rows + ledger.batch_size; use++) {
+            const char *expected = map_get(&next_use, use->read);
+            CHECK(use->number < use->count && use->count <= MAX_FACTOR &&
+                      use->point <= AFTER_BATCH && (!expected || expected == &uses[use->number]),
+                  "use %u of read %" PRIu64 " is out of place", use->number, use->read);
+            map_remove(&next_use, use->read);
+            map_put(&next_use, use->read, (void *)&uses[use->number + 1]);
+        }
+    }
+    map_free(&next_use);
+    free(snapshot.bytes);
+    plan_destroy(&plan);
+    ledger_close(&ledger);
+}
+
 int main(void)
 {
     RUN(reads_are_used_factor_times, 300);
@@ -335,5 +409,7 @@ int main(void)
     RUN(shuffle_without_a_buffer_repeats_in_place, 50);
     RUN(shuffle_spreads_copies_over_its_buffer, 5);
     RUN(seeking_gives_the_rows_of_an_unbroken_run, 100);
+    RUN(a_snapshot_goes_on_as_the_unbroken_run_does, 500);
+    RUN(a_damaged_snapshot_is_refused_or_plans_soundly, 2000);
     return 0;
 }
