@@ -4,6 +4,7 @@
 
 /* Stands in for a credential wherever settings are shown. */
 #define HIDDEN "<hidden>"
+#define PYTHON_SCHEME "python://"
 #define PIPE_PREFIX "pipe:"
 
 bool location_is_url(const char *location);

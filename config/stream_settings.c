@@ -50,7 +50,7 @@ static json_t *show_strings(const struct setting *setting, const void *in)
 
 static int check_scheme(const char *location, const char *path, struct error *err)
 {
-    static const char *const schemes[] = { "http://", "https://", "s3://" };
+    static const char *const schemes[] = { "http://", "https://", "s3://", PYTHON_SCHEME };
     bool known = !location_is_url(location);
     for (size_t i = 0; i < COUNT_OF(schemes); i++)
         known |= !strncasecmp(location, schemes[i], strlen(schemes[i]));

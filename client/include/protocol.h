@@ -4,6 +4,8 @@
 #pragma once
 #include <stdint.h>
 
+#include "client/include/echod_workers.h"
+
 #define PROTOCOL_VERSION 1
 #define DATA_SOCKET_NAME "data.sock"
 #define API_SOCKET_NAME "api.sock"
@@ -14,6 +16,7 @@ enum {
     WIRE_TEXT_BYTES = 1024,
     WIRE_MAX_FIELDS = 16,
     WIRE_MAX_SLOTS = 8,
+    WIRE_MAX_LISTED = 128,
     WIRE_MAX_DIMENSIONS = 7
 };
 
@@ -26,6 +29,8 @@ enum message_type {
     MESSAGE_SEEK,       /* also gives back every slot that was sent but not taken */
     MESSAGE_LEAVE,      /* no more batches; those in hand stay valid until the socket closes */
     MESSAGE_STATE_PART, /* before ATTACH: the next piece of a saved state, as text */
+    MESSAGE_WORK,       /* under ATTACH_WORKERS, this counts a step and TAKE doesn't */
+    MESSAGE_LIST,       /* under ATTACH_LISTED: more reads */
 
     /* From the daemon. */
     MESSAGE_WELCOME = 64, /* with the ring's descriptor */
@@ -39,12 +44,15 @@ enum message_type {
      * replaces the one before. */
     MESSAGE_JOURNAL,    /* with {"step": N, before it and ]} after it, it is the trainer's state */
     MESSAGE_DEFINITION, /* the body of a POST that makes the stream again */
+    MESSAGE_GRANT,      /* before a batch; the first has the descriptor for the workers' results */
 };
 
 enum attach_flag {
     ATTACH_DIRECT = 1 << 0,
     ATTACH_WORLD_GUESSED = 1 << 1, /* from the environment, so it doesn't divide an evaluation */
     ATTACH_REPLACING = 1 << 2,     /* the process is about to leave its present place in the job */
+    ATTACH_WORKERS = 1 << 3,
+    ATTACH_LISTED = 1 << 4,
 };
 
 struct attach_message {
@@ -61,6 +69,22 @@ struct trainer_message {
         uint64_t transform_ns; /* TAKE: the part of busy_ns that it waited for its own threads */
     };
     uint64_t busy_ns, waited_ns; /* TAKE: since the previous one; 0 busy if there was none */
+};
+
+struct work_message {
+    uint32_t type, unused;
+    struct echod_work work;
+};
+
+struct list_message {
+    uint32_t type, count;
+    uint64_t first_read, oldest_read, end_step;
+    struct echod_listed_read reads[WIRE_MAX_LISTED];
+};
+
+struct grant_message {
+    uint32_t type, unused;
+    uint64_t limit_bytes, budget_bytes;
 };
 
 enum wire_kind {
@@ -83,7 +107,7 @@ struct wire_field {
     uint64_t data_offset, places_offset;             /* within a slot; fixed rows have no places */
 };
 
-enum welcome_flag { WELCOME_EVAL = 1 << 0 };
+enum welcome_flag { WELCOME_EVAL = 1 << 0, WELCOME_WORKERS = 1 << 1 };
 
 struct welcome_message {
     uint32_t type, version, flags, rank, world_size, batch_size, slot_count, field_count;
@@ -92,6 +116,8 @@ struct welcome_message {
     uint64_t slot_bytes, ids_offset, uses_offset; /* ids and uses are int64 */
     char job[WIRE_NAME_BYTES];
     struct wire_field fields[WIRE_MAX_FIELDS];
+    uint64_t
+        plan_offset; /* a struct echod_use for each row, ended by a count of 0 if they are few */
 };
 
 struct batch_message {
@@ -121,10 +147,13 @@ union message {
     struct batch_message batch;
     struct segment_message segment;
     struct text_message text;
+    struct work_message work;
+    struct list_message list;
+    struct grant_message grant;
 };
 
 _Static_assert(sizeof(struct attach_message) == 1304 && sizeof(struct trainer_message) == 32 &&
-                   sizeof(struct welcome_message) == 3160 && sizeof(struct batch_message) == 40 &&
+                   sizeof(struct welcome_message) == 3168 && sizeof(struct batch_message) == 40 &&
                    sizeof(struct segment_message) == 16 && sizeof(struct text_message) == 1040 &&
                    sizeof(struct wire_place) == 16,
                "the layout is shared with released clients");

@@ -53,6 +53,7 @@ struct session {
     size_t segment_count;
     struct bad_samples bad; /* for the batch to come */
     uint32_t seeks;
+    struct echod_grant grant;
 };
 
 struct echod_trainer {
@@ -133,6 +134,8 @@ void session_tell(const struct session *session, struct trainer_message message)
 void session_leave(struct session *session);
 int session_add_segment(struct session *session, const struct segment_message *message, int fd);
 void session_remove_segment(struct session *session, uint32_t id);
+/* Takes over the descriptor that comes with the first one. */
+int session_take_grant(struct session *session, const struct grant_message *message, int *fd);
 
 /* Makes the session the trainer's, in place of any other. */
 void trainer_adopt(struct echod_trainer *trainer, struct session *session);

@@ -66,6 +66,7 @@ void session_drop(struct session *session)
     for (unsigned i = 0; i < WIRE_MAX_SLOTS; i++)
         batch_free(&session->batches[i]);
     close_if_open(&session->journal_fd);
+    close_if_open(&session->grant.fd);
     close_if_open(&session->definition_fd);
     bad_samples_clear(&session->bad);
     free(session->segments);
@@ -160,7 +161,7 @@ int session_new(int socket, struct session **out)
         return client_fail(ENOMEM, "%m");
     }
     session->fd = socket;
-    session->journal_fd = session->definition_fd = -1;
+    session->journal_fd = session->definition_fd = session->grant.fd = -1;
     session->references = 1;
     sessions_lock();
     sessions_add(session);

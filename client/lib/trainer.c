@@ -62,7 +62,9 @@ static int write_request(const char *stream, const struct echod_options *options
                                  .flags = options->flags & ECHOD_DIRECT ? ATTACH_DIRECT : 0 };
     if (options->state)
         request->flags |= ATTACH_REPLACING;
-    if (options->flags & ~ECHOD_DIRECT)
+    if (options->flags & ECHOD_WORKERS)
+        request->flags |= ATTACH_WORKERS | (options->flags & ECHOD_LISTED ? ATTACH_LISTED : 0);
+    if (options->flags & ~(ECHOD_DIRECT | ECHOD_WORKERS | ECHOD_LISTED))
         return client_fail(EINVAL, "flags: %#x has one that this libechod lacks", options->flags);
     if (!stream ||
         snprintf(request->stream, sizeof request->stream, "%s", stream) >= WIRE_NAME_BYTES)
@@ -218,6 +220,8 @@ static int handle(struct echod_trainer *trainer, const union message *message, i
         *fd = replaced;
         return 0;
     }
+    case MESSAGE_GRANT:
+        return session_take_grant(trainer->session, &message->grant, fd);
     case MESSAGE_SEGMENT_GONE:
         session_remove_segment(trainer->session, message->segment.id);
         return 0;

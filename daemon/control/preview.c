@@ -218,6 +218,8 @@ int service_preview(struct daemon *daemon, const struct api_call *call, json_t *
     int result = stream_find(&daemon->streams, call->name, &stream, err);
     if (result == 0)
         result = stream_check_user(stream, &call->caller, err);
+    if (result == 0 && stream->spec->in_trainers)
+        result = fail(err, EINVAL, "the daemon never sees the samples of a Python data set");
     if (result == 0) {
         choose(&preview, stream);
         stream->flow.holds++;

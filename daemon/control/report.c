@@ -5,6 +5,7 @@
 
 #include "config/field_settings.h"
 #include "config/json_text.h"
+#include "daemon/flow/budget.h"
 #include "daemon/session/job.h"
 #include "echo/tune/advice.h"
 
@@ -45,7 +46,7 @@ json_t *report_status(struct daemon *daemon)
     size_t trainers = 0, store_bytes = 0, read_bytes = 0;
     LIST_EACH (const struct flow, flow, &host->flows, link) {
         trainers += flow->attached;
-        store_bytes += store_usage(flow->store).mapped_bytes;
+        store_bytes += store_usage(flow->store).mapped_bytes + budget_results_bytes(flow);
         read_bytes += flow->intake->record_bytes;
     }
     json_t *status = json_pack("{ss ss ss si si}", "version", PACKAGE_VERSION, "io",
@@ -275,9 +276,12 @@ static void add_costs(json_t *stats, struct stream *stream, int64_t now)
                   work->count[kind]);
 
     struct store_usage usage = store_usage(stream->flow.store);
+    LIST_EACH (const struct trainer, trainer, &stream->flow.trainers, flow_link)
+        usage.limit_bytes += trainer->own_workers.limit_bytes;
+    size_t results = budget_results_bytes(&stream->flow);
     json_t *store = json_object_get(stats, "store");
-    set_count(store, "bytes", usage.used_bytes);
-    set_count(store, "mapped_bytes", usage.mapped_bytes);
+    set_count(store, "bytes", usage.used_bytes + results);
+    set_count(store, "mapped_bytes", usage.mapped_bytes + results);
     set_count(store, "limit_bytes", usage.limit_bytes);
 }
 

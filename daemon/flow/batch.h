@@ -10,6 +10,7 @@
 #include "daemon/flow/bad_samples.h"
 #include "daemon/flow/totals.h"
 #include "daemon/render/render.h"
+#include "echo/plan/schedule.h"
 
 enum batch_state { BATCH_FREE, BATCH_FILLING, BATCH_SENT, BATCH_HELD, BATCH_ABANDONED };
 
@@ -17,6 +18,8 @@ struct row {
     struct render_row render;
     struct batch *batch;
     struct claim *claim; /* null once the row is finished or its batch is abandoned */
+    struct use use;
+    struct pass_sample planned; /* known once it is finished */
     bool at_worker;
     bool dropped; /* a bad sample in an evaluation */
 };

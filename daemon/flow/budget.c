@@ -31,11 +31,19 @@ void budget_note_growth(struct flow *flow)
 static size_t read_ahead_bytes(const struct flow *flow)
 {
     uint64_t reads = 0;
-    if (!flow->intake->ops->random_access)
+    if (!flow->intake->ops->random_access || flow->intake->ops->in_trainers)
         return 0; /* its records count as the reads' overhead */
     LIST_EACH (const struct trainer, trainer, &flow->trainers, flow_link)
         reads += trainer->ranks ? trainer_read_window(trainer) : 0;
     return reads * spec_mean_bytes(flow->spec) / 4 * 5;
+}
+
+size_t budget_results_bytes(const struct flow *flow)
+{
+    size_t bytes = 0;
+    LIST_EACH (const struct trainer, trainer, &flow->trainers, flow_link)
+        bytes += own_workers_bytes(&trainer->own_workers, flow->host->memory_bytes);
+    return bytes;
 }
 
 /* A stream whose store has been refusing wants all it can get. Others want room to grow. */
@@ -43,16 +51,18 @@ static size_t demand_of(struct flow *flow, int64_t now)
 {
     struct memory_share *share = &flow->share;
     struct store_usage usage = store_usage(flow->store);
-    if (usage.refusals != share->refusals_seen)
+    uint64_t refusals = usage.refusals + flow->counts.refused_results;
+    if (refusals != share->refusals_seen)
         share->short_at = now;
-    share->refusals_seen = usage.refusals;
+    share->refusals_seen = refusals;
     share->landmark_bytes_seen = landmark_bytes(flow);
     if (!flow->attached)
         return 0;
     if (share->short_at && now - share->short_at < STAYS_HUNGRY_NS)
         return SIZE_MAX;
-    return usage.mapped_bytes / 4 * 5 + GROWING_ROOM_BYTES + 4 * read_ahead_bytes(flow) +
-           shared_reads_overhead_bytes(flow) + LANDMARKS_PART * landmark_bytes(flow);
+    return (usage.mapped_bytes + budget_results_bytes(flow)) / 4 * 5 + GROWING_ROOM_BYTES +
+           4 * read_ahead_bytes(flow) + shared_reads_overhead_bytes(flow) +
+           LANDMARKS_PART * landmark_bytes(flow);
 }
 
 /* Raises all quotas together, each up to its demand. Returns what is left over. */
@@ -87,6 +97,24 @@ static bool make_idle_trainers_dormant(struct flow *flow, int64_t now)
     return any;
 }
 
+/* Trainers' own workers get equal parts of what the store isn't about to need. Returns their sum.
+ */
+static size_t grant_to_workers(struct flow *flow, size_t quota)
+{
+    size_t keeping = 0, for_store = 0;
+    LIST_EACH (const struct trainer, trainer, &flow->trainers, flow_link)
+        keeping += trainer->ranks && trainer->own_workers.keeps;
+    if (!flow->intake->ops->in_trainers)
+        for_store = CLAMP(2 * store_usage(flow->store).mapped_bytes, quota / 8, quota / 2);
+    size_t part = keeping ? (quota - for_store) / keeping : 0;
+    LIST_EACH (struct trainer, trainer, &flow->trainers, flow_link) {
+        struct own_workers *workers = &trainer->own_workers;
+        workers->limit_bytes = trainer->ranks && workers->keeps ? part : 0;
+        workers->seen_bytes = workers->reported_bytes;
+    }
+    return part * keeping;
+}
+
 static void apply_quota(struct flow *flow, int64_t now)
 {
     size_t quota = flow->share.quota;
@@ -100,6 +128,7 @@ static void apply_quota(struct flow *flow, int64_t now)
                 flow->share.demand == SIZE_MAX ? landmark_table->bytes : SIZE_MAX);
     quota -= flow->intake->record_quota;
     quota -= MIN(shared_reads_overhead_bytes(flow) + landmark_bytes(flow), quota);
+    quota -= grant_to_workers(flow, quota);
     if (quota / 5 * 4 > store_usage(flow->store).limit_bytes)
         flow->counts.misses_outdated = true;
     bool slept = flow->share.short_at == now && make_idle_trainers_dormant(flow, now);

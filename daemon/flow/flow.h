@@ -24,7 +24,8 @@ struct flow_counts {
     struct totals taken;
     struct work work;
     uint64_t echoes, rereads, redecodes;
-    bool misses_outdated; /* memory or settings have changed, so past misses predict nothing */
+    uint64_t refused_results; /* steps in which trainers' own workers lacked room */
+    bool misses_outdated;     /* memory or settings have changed, so past misses predict nothing */
 };
 
 /* Only budget.c writes it. */

@@ -15,6 +15,9 @@ struct intake_ops {
     /* Whether it can bring any sample at any time. If not, a read keeps its record until its last
      * use, and reads have to be asked for in order. */
     bool random_access;
+    /* Whether trainers read the samples themselves. Then no read is shared, located or requested.
+     */
+    bool in_trainers;
 
     void (*start)(struct intake *intake);
     /* Starts whatever can be started now. */

@@ -6,10 +6,13 @@
 #include "daemon/flow/budget.h"
 #include "daemon/flow/intake_random.h"
 #include "daemon/flow/intake_shards.h"
+#include "daemon/flow/intake_workers.h"
 #include "daemon/flow/trainer.h"
 
 static const struct intake_ops *choose_intake(const struct stream_spec *spec)
 {
+    if (spec->in_trainers)
+        return &intake_workers;
     return spec->source->in_shard_order ? &intake_shards : &intake_random;
 }
 

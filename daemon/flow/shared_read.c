@@ -20,11 +20,15 @@ static bool is_away(const struct shared_read *shared)
     return shared->state == READ_READING || shared->state == READ_RENDERING;
 }
 
-static struct shared_read *shared_read_get(struct flow *flow, const struct order *order,
-                                           uint64_t read)
+static struct shared_read *shared_read_get(const struct claims *claims, uint64_t read)
 {
-    struct pass_sample planned = { 0 };
-    uint64_t key = flow->intake->ops->locate(order, read, &planned);
+    struct flow *flow = claims->flow;
+    const struct pass_sample *listed = claims->listed ? read_list_find(claims->listed, read) : NULL;
+    if (claims->listed && !listed)
+        return NULL;
+    struct pass_sample planned = listed ? *listed : (struct pass_sample){ 0 };
+    uint64_t key = listed ? read_list_key(listed, flow->spec->source->samples)
+                          : flow->intake->ops->locate(claims->order, read, &planned);
     struct shared_read *shared = map_get(&flow->reads_by_key, key);
     if (shared)
         return shared;
@@ -114,7 +118,7 @@ struct claim *claim_get(struct claims *claims, uint64_t read)
     struct claim *claim = map_get(&claims->by_read, read);
     if (claim)
         return claim;
-    struct shared_read *shared = shared_read_get(claims->flow, claims->order, read);
+    struct shared_read *shared = shared_read_get(claims, read);
     if (!shared)
         return NULL;
     claim = malloc(sizeof *claim);
@@ -135,18 +139,20 @@ static void claim_free(struct claim *claim)
     free(claim);
 }
 
+void claim_drop(struct claim *claim)
+{
+    struct shared_read *shared = claim->shared;
+    claim_free(claim);
+    shared_read_advance(shared);
+}
+
 void claims_drop(struct claims *claims)
 {
     struct map all = claims->by_read;
     claims->by_read = (struct map){ 0 };
-    for (size_t i = 0; i < all.capacity; i++) {
-        struct claim *claim = all.slots[i].value;
-        if (!claim)
-            continue;
-        struct shared_read *shared = claim->shared;
-        claim_free(claim);
-        shared_read_advance(shared);
-    }
+    for (size_t i = 0; i < all.capacity; i++)
+        if (all.slots[i].value)
+            claim_drop(all.slots[i].value);
     map_free(&all);
 }
 
@@ -251,6 +257,7 @@ static void finish_rows(struct shared_read *shared, struct list *rows, const str
                 batch_note_bad(row->batch, bad);
         if (row->claim && failure)
             batch_fail(row->batch, failure);
+        row->planned = shared->render.planned;
         finish_row(row);
     }
 }

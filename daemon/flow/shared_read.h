@@ -9,6 +9,7 @@
 #pragma once
 #include "daemon/flow/batch.h"
 #include "daemon/flow/intake.h"
+#include "daemon/flow/read_list.h"
 #include "io/source/splitter.h"
 
 enum read_state { READ_IDLE, READ_QUEUED, READ_READING, READ_RENDERING };
@@ -37,6 +38,7 @@ struct shared_read {
 struct claims {
     struct flow *flow;
     const struct order *order;
+    const struct read_list *listed; /* stands in for the order; or null */
     struct map by_read;
     uint64_t expected_uses; /* for claims that aren't planned yet */
     uint8_t expected_point;
@@ -58,11 +60,14 @@ struct claim {
     uint64_t rendering; /* those of them that a worker has */
 };
 
-/* Finds or makes the claim on a read. Returns null when memory runs out. */
+/* Finds or makes the claim on a read. Returns null when memory runs out, or if the read
+ * isn't listed yet. */
 struct claim *claim_get(struct claims *claims, uint64_t read);
 /* Queues a row with its claim's read. It comes back through batch_finish_row. */
 void claim_request_row(struct claim *claim, struct row *row);
 void claim_read_ahead(struct claim *claim);
+/* It must not have been planned. */
+void claim_drop(struct claim *claim);
 /* Their rows must have been abandoned. */
 void claims_drop(struct claims *claims);
 

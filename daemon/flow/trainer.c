@@ -42,6 +42,7 @@ static void trainer_free(struct trainer *trainer)
 {
     ASSERT(!trainer->ranks && !trainer->claims.by_read.count && !trainer->claims.cursor);
     ring_close(&trainer->ring, trainer->flow);
+    own_workers_close(&trainer->own_workers);
     plan_destroy(&trainer->plan);
     list_remove(&trainer->flow_link);
     free(trainer->uses);
@@ -72,6 +73,10 @@ int trainer_new(const struct trainer_start *start, struct trainer **out, struct 
     int fd = trainer->uses && plan_init(&trainer->plan, &start->order, &start->ranks->log) == 0
                  ? ring_open(&trainer->ring, flow, err)
                  : fail_memory(err);
+    if (fd >= 0 && start->has_workers && own_workers_open(&trainer->own_workers, err) < 0) {
+        close(fd);
+        fd = error_result(err);
+    }
     if (fd < 0) {
         trainer_free(trainer);
         return fd;
@@ -84,6 +89,8 @@ int trainer_new(const struct trainer_start *start, struct trainer **out, struct 
     trainer->replica = start->replica;
     trainer->ranks->replicated_until = 0;
     trainer->claims = (struct claims){ .flow = flow, .order = &trainer->plan.order };
+    trainer->claims.listed = start->lists_reads ? &trainer->listed : NULL;
+    trainer->own_workers.keeps = start->has_workers && !start->lists_reads;
     trainer->next_take = trainer->next_send = start->step;
     trainer->has_sought = true;
     trainer->active_at = flow_now(flow);
@@ -137,6 +144,12 @@ static void invite_followers(struct trainer *leader, uint64_t end)
 
 static int request_row(struct trainer *trainer, struct batch *batch, struct use use)
 {
+    if (trainer->claims.listed && !read_list_find(trainer->claims.listed, use.read)) {
+        struct error err;
+        error_set(&err, EPROTO, "the trainer hasn't listed read %" PRIu64, use.read);
+        batch_fail(batch, &err);
+        return 0;
+    }
     struct claim *claim = claim_get(&trainer->claims, use.read);
     if (!claim)
         return -ENOMEM;
@@ -148,6 +161,7 @@ static int request_row(struct trainer *trainer, struct batch *batch, struct use 
     }
     struct row *row = &batch->rows[batch->row_count];
     *row = (struct row){ .batch = batch,
+                         .use = use,
                          .render = { .slot = &batch->slot,
                                      .index = batch->row_count,
                                      .use = use.number,
@@ -165,6 +179,12 @@ static int plan_step(struct trainer *trainer, struct batch *batch)
     expect_uses(trainer);
     int count = plan_next(&trainer->plan, trainer->uses);
     TRY(count);
+    if (trainer->flow->intake->ops->in_trainers) {
+        for (; batch->row_count < (uint32_t)count; batch->row_count++)
+            batch->rows[batch->row_count] =
+                (struct row){ .batch = batch, .use = trainer->uses[batch->row_count] };
+        return 0;
+    }
     invite_followers(trainer, plan_reads(&trainer->plan));
     for (int i = 0; i < count; i++)
         TRY(request_row(trainer, batch, trainer->uses[i]));
@@ -216,6 +236,7 @@ static void drop_plans(struct trainer *trainer)
 {
     ring_release(&trainer->ring, BATCH_FILLING);
     claims_drop(&trainer->claims);
+    read_list_clear(&trainer->listed);
     trainer->claimed_until = trainer->fetched_until = 0;
     trainer->has_sought = true;
     flow_wake(trainer->flow);
@@ -224,7 +245,11 @@ static void drop_plans(struct trainer *trainer)
 /* An evaluation's last two steps depend on its length, so they wait until that is known. */
 static bool can_plan(struct trainer *trainer)
 {
-    if (trainer_epoch_steps(trainer))
+    const struct read_list *listed = trainer->claims.listed;
+    if (listed)
+        return trainer->plan.step < listed->end_step &&
+               plan_reads(&trainer->plan) + trainer->plan.order.batch_size <= read_list_end(listed);
+    if (trainer_epoch_steps(trainer) || trainer->flow->intake->ops->in_trainers)
         return true;
     const struct source *source = spec_of(trainer)->source;
     struct order *order = &trainer->plan.order;
@@ -254,7 +279,8 @@ static int plan_ahead(struct trainer *trainer)
                               can_plan(trainer) &&
                               (batch = ring_find(&trainer->ring, BATCH_FREE, NULL));)
         TRY(plan_step(trainer, batch));
-    read_ahead(trainer);
+    if (!trainer->flow->intake->ops->in_trainers)
+        read_ahead(trainer);
     return 0;
 }
 
@@ -268,7 +294,8 @@ static void check_bad_share(const struct trainer *trainer, struct batch *batch)
     /* An evaluation goes in source order, where bad samples may well come all together. */
     bool by_sampling = spec_of(trainer)->config->mode == MODE_TRAIN &&
                        2.0 * (double)bad > (double)tried + 6 * sqrt((double)tried);
-    if (list_empty(&batch->bad) || (2 * known <= samples && !by_sampling))
+    /* A trainer that lists its reads makes those that are bad here by itself. */
+    if (list_empty(&batch->bad) || trainer->claims.listed || (2 * known <= samples && !by_sampling))
         return;
     struct error err;
     error_set(&err, EBADMSG, "most samples are bad (%" PRIu64 " of %" PRIu64 "); for one: %s",
@@ -303,6 +330,8 @@ static void deliver(struct trainer *trainer)
             }
             return;
         }
+        if (trainer->own_workers.present)
+            own_workers_write_plan(batch, spec_of(trainer));
         batch->state = BATCH_SENT;
         trainer->next_send++;
         trainer->ops->send_batch(trainer, batch, (uint32_t)(batch - trainer->ring.batches));
@@ -356,8 +385,11 @@ bool trainer_take(struct trainer *trainer, const struct trainer_message *message
     if (!trainer->ranks)
         return true;
 
+    /* With workers of its own, a trainer takes steps that it may never train on. */
+    if (trainer->own_workers.present)
+        batch->counts.steps = batch->counts.fresh = batch->counts.delivered = 0;
     /* The wait for a first batch says nothing about the pace. */
-    if (message->busy_ns) {
+    if (message->busy_ns && !trainer->own_workers.present) {
         batch->counts.busy_ns = message->busy_ns;
         batch->counts.waited_ns = message->waited_ns;
         step_times_add(&trainer->times, (double)message->busy_ns / SECOND,
@@ -369,6 +401,41 @@ bool trainer_take(struct trainer *trainer, const struct trainer_message *message
     trainer->waiting_since = 0;
     note_activity(trainer);
     return true;
+}
+
+bool trainer_report(struct trainer *trainer, const struct echod_work *work)
+{
+    if (!trainer->own_workers.present || !trainer->ranks)
+        return trainer->own_workers.present;
+    struct totals step =
+        own_workers_report(&trainer->own_workers, trainer->flow, work, &trainer->ranks->own_work);
+    if (work->busy_ns) {
+        step.busy_ns = work->busy_ns;
+        step.waited_ns = work->waited_ns;
+        step_times_add(&trainer->times, (double)work->busy_ns / SECOND,
+                       (double)work->waited_ns / SECOND);
+    }
+    add_totals(trainer, &step);
+    trainer->waiting_since = 0;
+    trainer->active_at = flow_now(trainer->flow);
+    return true;
+}
+
+bool trainer_list(struct trainer *trainer, const struct list_message *message)
+{
+    if (!trainer->claims.listed || !trainer->ranks)
+        return trainer->claims.listed;
+    uint64_t first = message->first_read;
+    /* What was claimed ahead may be other samples now. */
+    if (first < trainer->claimed_until) {
+        if (first < plan_reads(&trainer->plan))
+            return false;
+        for (; trainer->claimed_until > first; trainer->claimed_until--)
+            claim_drop(map_get(&trainer->claims.by_read, trainer->claimed_until - 1));
+        trainer->fetched_until = MIN(trainer->fetched_until, first);
+    }
+    flow_wake(trainer->flow);
+    return read_list_add(&trainer->listed, message, spec_of(trainer)->source->samples);
 }
 
 bool trainer_release(struct trainer *trainer, uint32_t slot)
@@ -410,6 +477,7 @@ void trainer_leave(struct trainer *trainer, const struct error *why)
     if (!trainer->ranks)
         return;
     drop_plans(trainer);
+    own_workers_close(&trainer->own_workers);
     if (flow->intake->ops->leave)
         flow->intake->ops->leave(&trainer->claims);
     list_remove(&trainer->ranks_link);

@@ -5,6 +5,7 @@
  * is closed (it has no `session`). Its session may use it until then. The flow owns it, and frees
  * it once it is closed and no worker writes to its ring. */
 #pragma once
+#include "daemon/flow/own_workers.h"
 #include "daemon/flow/ring.h"
 #include "daemon/flow/shared_read.h"
 #include "echo/plan/plan.h"
@@ -20,6 +21,7 @@ struct ranks {
     struct list trainers;
     struct retune_log log;
     struct totals totals;
+    struct own_work own_work;
     /* The furthest that a replica had got when it left, since the last trainer joined. */
     uint64_t replicated_until;
 };
@@ -53,6 +55,8 @@ struct trainer {
     struct claims claims;
     uint64_t claimed_until, fetched_until; /* read numbers */
     struct ring ring;
+    struct own_workers own_workers;
+    struct read_list listed;
 
     struct totals totals;
     struct step_times times;
@@ -66,6 +70,7 @@ struct trainer_start {
     void *session;
     struct order order;
     uint64_t step;
+    bool has_workers, lists_reads;
     pid_t pid;
     bool direct;
     uint32_t replica;
@@ -80,6 +85,8 @@ void trainer_pump(struct trainer *trainer);
 bool trainer_take(struct trainer *trainer, const struct trainer_message *message);
 bool trainer_release(struct trainer *trainer, uint32_t slot);
 bool trainer_seek(struct trainer *trainer, uint64_t step);
+bool trainer_report(struct trainer *trainer, const struct echod_work *work);
+bool trainer_list(struct trainer *trainer, const struct list_message *message);
 void trainer_note_waiting(struct trainer *trainer);
 
 /* Does nothing if it has left already. */

@@ -6,6 +6,7 @@
 #include "client/include/echod.h"
 #include "echo/augment/recipe.h"
 #include "io/source/fields.h"
+#include "io/source/python.h"
 
 enum { COLUMN_ALIGNMENT = 64, PAGE_BYTES = 4096, PROBED_TO_LARGEST = 8 };
 #define SPARE_PACKED_BYTES (16 * MIB)
@@ -93,6 +94,8 @@ int spec_check_form(const struct stream_spec *spec, unsigned field, const struct
 size_t spec_mean_bytes(const struct stream_spec *spec)
 {
     const struct source *source = spec->source;
+    if (spec->in_trainers)
+        return 0;
     return source->in_shard_order ? divide_up(spec->probed_bytes, spec->probed)
                                   : divide_up(source->total_bytes, source->samples);
 }
@@ -204,6 +207,7 @@ static void lay_out(struct stream_spec *spec)
         else
             lay_out_values(spec, i, wire);
     }
+    layout->plan_offset = reserve(spec, config->batch_size * sizeof(struct echod_use), 0);
     layout->slot_bytes = round_up(layout->slot_bytes, PAGE_BYTES);
     spec->slot_charge = round_up(spec->slot_charge, PAGE_BYTES);
 }
@@ -212,7 +216,8 @@ int spec_check_world(const struct stream_spec *spec, uint32_t world_size, struct
 {
     const struct stream_config *config = spec->config;
     uint64_t needed = (uint64_t)config->batch_size * world_size;
-    if (config->mode == MODE_EVAL || !spec->source->samples || spec->source->samples >= needed)
+    if (config->mode == MODE_EVAL || spec->in_trainers || !spec->source->samples ||
+        spec->source->samples >= needed)
         return 0;
     return fail(
         err, EINVAL,
@@ -225,6 +230,11 @@ int spec_check_world(const struct stream_spec *spec, uint32_t world_size, struct
 static int build(struct stream_spec *spec, const struct index_options *options, struct error *err)
 {
     const struct stream_config *config = spec->config;
+    spec->in_trainers = spec->source->row == &python_format;
+    if (spec->in_trainers) {
+        lay_out(spec);
+        return 0;
+    }
     TRY(source_index(spec->source, spec->config, options, err));
     TRY(fields_complete(spec->source, spec->config, err));
     find_views(spec);

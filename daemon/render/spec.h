@@ -33,6 +33,7 @@ struct column {
 struct stream_spec {
     struct stream_config *config;
     struct source *source;
+    bool in_trainers; /* a Python data set, which has no fields here */
     struct landmark_table
         *landmark_table; /* for each sample's first image; null where it would be of no use */
 

@@ -95,6 +95,23 @@ static int count_load(struct job *job, const struct job *latest, const struct re
                : 0;
 }
 
+/* A trainer whose own sampler decides the order fills every step, and cuts the last one itself. */
+static int fit_own_order(const struct flow *flow, uint32_t flags, struct order *order,
+                         struct error *err)
+{
+    const struct intake_ops *intake = flow->intake->ops;
+    if (intake->in_trainers && !(flags & ATTACH_WORKERS))
+        return fail(err, EINVAL,
+                    "the stream \"%s\" is a Python data set, which only the echod.torch.DataLoader "
+                    "that has it can read",
+                    flow->name);
+    if (flags & ATTACH_LISTED && (intake->in_trainers || !intake->random_access))
+        return fail(err, EINVAL, "the stream \"%s\" can't be read in a listed order", flow->name);
+    if ((intake->in_trainers || flags & ATTACH_LISTED) && order->samples != UNCOUNTED_SAMPLES)
+        order->samples = round_up(order->samples, (uint64_t)order->batch_size * order->world_size);
+    return 0;
+}
+
 static int read_request(struct streams *streams, const struct attach_message *message,
                         const char *state, struct request *request, struct error *err)
 {
@@ -119,6 +136,7 @@ static int read_request(struct streams *streams, const struct attach_message *me
                     message->world_size);
     snprintf(request->member, sizeof request->member, "%u.%u", request->order.rank,
              message->replica);
+    TRY(fit_own_order(&request->stream->flow, message->flags, &request->order, err));
     TRY(spec_check_world(spec, request->order.world_size, err));
     if (!state)
         return parse_own_echo(message->echo, &request->own, err);

@@ -72,6 +72,8 @@ static int join(struct connection *connection, const struct attachment *place, s
                                    .session = connection,
                                    .order = place->order,
                                    .step = place->step,
+                                   .has_workers = connection->asked.flags & ATTACH_WORKERS,
+                                   .lists_reads = connection->asked.flags & ATTACH_LISTED,
                                    .pid = connection->pid,
                                    .replica = connection->asked.replica,
                                    .direct = connection->asked.flags & ATTACH_DIRECT };
@@ -227,6 +229,14 @@ static bool handle(struct connection *connection, union message *message)
         if (connection->job)
             note_take(connection);
         return true;
+    case MESSAGE_WORK:
+        if (!trainer_report(trainer, &message->work.work))
+            return false;
+        if (connection->job)
+            job_observe(connection->job, trainer->active_at);
+        return true;
+    case MESSAGE_LIST:
+        return trainer_list(trainer, &message->list);
     case MESSAGE_RELEASE:
         return trainer_release(trainer, message->trainer.slot);
     case MESSAGE_SEEK:
@@ -263,7 +273,7 @@ static bool receive(struct connection *connection)
 {
     for (unsigned i = 0; i < MESSAGES_AT_ONCE; i++) {
         union message message;
-        memset(&message, 0, connection->trainer ? sizeof message.trainer : sizeof message.attach);
+        memset(&message, 0, sizeof message);
         /* With no room for descriptors, the kernel closes any that come along. */
         ssize_t got = recv(connection->watch.fd, &message, sizeof message, 0);
         /* A trainer that dies with unread batches shows as a reset, ahead of its last messages. */

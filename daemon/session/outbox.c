@@ -121,6 +121,7 @@ void outbox_send_welcome(struct outbox *outbox, const struct trainer *trainer, c
     struct welcome_message welcome = trainer->flow->spec->layout;
     welcome.rank = trainer->plan.order.rank;
     welcome.world_size = trainer->plan.order.world_size;
+    welcome.flags |= trainer->own_workers.present ? WELCOME_WORKERS : 0;
     welcome.slot_count = trainer->ring.slot_count;
     welcome.samples = trainer_samples(trainer);
     welcome.epoch_steps = trainer_epoch_steps(trainer);
@@ -158,9 +159,23 @@ static void recall_segments(struct outbox *outbox, struct store *store)
     outbox->segments_freed = freed;
 }
 
+static void send_grant(struct outbox *outbox, const struct trainer *trainer)
+{
+    const struct own_workers *workers = &trainer->own_workers;
+    if (!workers->present || (outbox->has_granted && outbox->granted_bytes == workers->limit_bytes))
+        return;
+    struct grant_message message = { .type = MESSAGE_GRANT,
+                                     .limit_bytes = workers->limit_bytes,
+                                     .budget_bytes = trainer->flow->host->memory_bytes };
+    outbox_send(outbox, &message, sizeof message, outbox->has_granted ? -1 : workers->fd);
+    outbox->has_granted = true;
+    outbox->granted_bytes = workers->limit_bytes;
+}
+
 void outbox_send_batch(struct outbox *outbox, const struct trainer *trainer,
                        const struct batch *batch, uint32_t slot)
 {
+    send_grant(outbox, trainer);
     if (trainer->direct) {
         recall_segments(outbox, trainer->flow->store);
         for (uint32_t i = 0; i < batch->row_count; i++)

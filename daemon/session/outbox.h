@@ -13,6 +13,8 @@ struct outbox {
     uint32_t *segments; /* that the trainer has mapped */
     size_t segment_count, segment_capacity;
     uint64_t segments_freed; /* the store's count when those were last checked */
+    bool has_granted;
+    size_t granted_bytes;
 };
 
 void outbox_init(struct outbox *outbox, struct loop *loop, struct watch *watch);

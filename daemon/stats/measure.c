@@ -66,6 +66,7 @@ void measure_update(struct stream_meter *meter, int64_t now)
     LIST_EACH (struct job_meter, job, &meter->jobs, link) {
         average_update_rate(&job->fresh_rate, now, (double)job->ranks->totals.fresh);
         average_update_rate(&job->delivered_rate, now, (double)job->ranks->totals.delivered);
+        own_work_update(&job->own_work, job->ranks, now);
     }
 }
 
@@ -146,6 +147,7 @@ struct supply measure_supply(const struct job_meter *job, int64_t now)
     supply.finish = average_or(&meter->stages[WORK_FINISH],
                                spec->resizes_after_crop ? supply.augment : supply.copy);
     account_for_other_jobs(&supply, job, now);
+    own_work_add(&job->own_work, job->ranks, &supply);
     return supply;
 }
 

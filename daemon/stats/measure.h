@@ -1,6 +1,7 @@
 /* Gathers what readers, workers and trainers have timed into each job's model of its supply. */
 #pragma once
 #include "daemon/flow/trainer.h"
+#include "daemon/stats/own_work.h"
 #include "echo/tune/supply.h"
 
 /* The daemon owns it. */
@@ -29,6 +30,7 @@ struct job_meter {
     struct stream_meter *stream;
     const struct ranks *ranks;
     struct average fresh_rate, delivered_rate;
+    struct own_work_meter own_work;
 };
 
 /* These take a zeroed meter. To stop one, remove its link. */

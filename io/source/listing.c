@@ -7,6 +7,7 @@
 #include "io/format/shard.h"
 #include "io/source/formats.h"
 #include "io/source/pattern.h"
+#include "io/source/python.h"
 #include "io/source/source.h"
 #include "io/storage/access.h"
 
@@ -140,7 +141,7 @@ int source_list(const struct stream_config *config, const struct strings *allow,
     source->label_field = -1;
     int result = fileset_init(&source->set, &config->headers, allow, err);
     if (result == 0)
-        result = list(source, config, err);
+        result = (python_is_source(config) ? python_list : list)(source, config, err);
     if (result < 0)
         source_free(source);
     else

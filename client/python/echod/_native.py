@@ -15,6 +15,7 @@ from ctypes import (
     c_int64,
     c_size_t,
     c_uint,
+    c_uint8,
     c_uint32,
     c_uint64,
     c_void_p,
@@ -24,7 +25,7 @@ from typing import Any
 
 from .errors import Error
 
-DIRECT = 1
+DIRECT, WORKERS, LISTED = 1, 2, 4
 UINT8, INT64, FLOAT32, TEXT, BYTES, FLOAT16, BFLOAT16 = range(7)
 _PATH_BYTES = 4096
 
@@ -92,6 +93,36 @@ class BatchInfo(ctypes.Structure):
     )
 
 
+class Grant(ctypes.Structure):
+    _fields_ = (
+        ("id", c_uint64),
+        ("limit_bytes", c_uint64),
+        ("budget_bytes", c_uint64),
+        ("fd", c_int32),
+    )
+
+
+class Work(ctypes.Structure):
+    _fields_ = (
+        *((name, c_uint64) for name in ("busy_ns", "waited_ns", "read_ns", "use_ns", "collate_ns")),
+        ("used_bytes", c_uint64),
+        *((name, c_uint32) for name in ("reads", "uses", "collated", "fresh", "delivered")),
+        *((name, c_uint32) for name in ("echoes", "misses", "lasting_misses", "workers")),
+        ("lacks_room", c_uint8),
+        ("redoes", c_uint8),
+    )
+
+
+class ReadList(ctypes.Structure):
+    _fields_ = (
+        ("first_read", c_uint64),
+        ("oldest_read", c_uint64),
+        ("end_step", c_uint64),
+        ("reads", c_void_p),
+        ("count", c_size_t),
+    )
+
+
 def library_path() -> str:
     bundled = Path(__file__).with_name("libechod.so")
     return os.environ.get("ECHOD_LIBRARY") or (
@@ -131,6 +162,12 @@ held = _declare(_instant, "held", c_uint, c_void_p)
 batch_info = _declare(_instant, "batch_info", c_void_p, c_void_p)
 field = _declare(_instant, "field", POINTER(Tensor), c_void_p, c_char_p)
 release = _declare(_instant, "release", None, c_void_p)
+plan = _declare(_instant, "plan", c_void_p, c_void_p, POINTER(c_uint32))
+grant = _declare(_instant, "grant", c_void_p, c_void_p)
+report_work = _declare(_instant, "report_work", None, c_void_p, POINTER(Work))
+list_reads = _declare(_instant, "list_reads", None, c_void_p, POINTER(ReadList))
+list_id = _declare(_instant, "list_id", c_uint64, c_void_p)
+look_up = _declare(_blocking, "look_up", c_int, POINTER(Tensor), c_void_p, c_size_t, c_void_p)
 _error = _declare(_instant, "error", c_char_p)
 _free = ctypes.PyDLL(None).free
 _find_daemon = _declare(_blocking, "find_daemon", c_int, c_char_p, c_char_p, c_size_t)
