@@ -26,7 +26,7 @@ struct shard_index {
 /* Cuts one shard into records as it goes by. A splitter belongs to one thread. */
 struct splitter {
     const struct source *source;
-    uint32_t file;
+    uint32_t shard, file;
     uint64_t records; /* so far */
     struct notices notices;
     void *state; /* the format's own: `state_bytes` of zeros at first */
@@ -90,6 +90,7 @@ struct format {
     bool omits_empty_lists; /* a sample with no boxes has no name for their labels either */
     bool widens_arrays;     /* they are whole numbers of any width, and are delivered as int64 */
     bool takes_any_bytes;   /* so no sample is ever bad, and nothing shows that a file changed */
+    bool checks_identity;   /* nothing in a sample shows that, so each read looks at its file */
 
     /* For echoctl */
 

@@ -27,11 +27,17 @@ struct index_entry {
 };
 #define SCATTERED (UINT64_C(1) << 63)
 
+/* A run of a file's samples that can be read by itself, and so stands as a shard. */
+struct source_part {
+    uint32_t file, samples;
+    uint64_t first_sample;
+};
+
 /* What reading in shard order has found out so far. */
 struct shard_counts {
     atomic_uint_fast64_t records_at_least;
     atomic_size_t counted_files;
-    _Atomic int64_t records[]; /* in each file; -1 until it has been read to its end */
+    _Atomic int64_t records[]; /* in each shard; -1 until it has been read to its end */
 };
 
 struct source {
@@ -51,8 +57,9 @@ struct source {
     /* Where a sample is made of whole files, how many it has. They follow each other. Else 0. */
     uint32_t files_per_sample;
 
-    bool remote;     /* some file is on a server, or comes from a command */
-    bool unseekable; /* some file can only be read from its start */
+    bool needs_no_fields; /* a table with none of the usual columns is indexed all the same */
+    bool remote;          /* some file is on a server, or comes from a command */
+    bool unseekable;      /* some file can only be read from its start */
     union {
         bool in_shard_order; /* read front to back through a shuffle buffer, and not at random */
         bool sequential;     /* the name that daemon/ uses */
@@ -64,6 +71,8 @@ struct source {
     struct index_entry *entries;
     struct index_piece *pieces;
     size_t piece_count;
+    struct source_part *parts; /* only in shard order; null where each file is one shard */
+    uint32_t part_count;
     union {
         struct shard_counts *shard_counts; /* only in shard order */
         struct shard_counts *tally;        /* the name that daemon/ uses */
@@ -79,6 +88,27 @@ struct source {
     struct class_names *class_names; /* a chain of those that fields refer to */
     struct notices notices;
 };
+
+static inline uint32_t source_shard_count(const struct source *source)
+{
+    return source->parts ? source->part_count : (uint32_t)source->set.paths.count;
+}
+
+static inline uint32_t source_shard_file(const struct source *source, uint32_t shard)
+{
+    return source->parts ? source->parts[shard].file : shard;
+}
+
+static inline const char *source_shard_path(const struct source *source, uint32_t shard)
+{
+    return source->set.paths.items[source_shard_file(source, shard)];
+}
+
+/* The place of a shard's first sample, in a source that has been counted. */
+static inline uint64_t source_shard_start(const struct source *source, uint32_t shard)
+{
+    return source->parts ? source->parts[shard].first_sample : source->files[shard].first_sample;
+}
 
 struct stat;
 int source_add_file(struct source *source, const char *path, const struct stat *status,

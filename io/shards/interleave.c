@@ -2,25 +2,55 @@
 
 #include "base/random.h"
 
-/* Ranks own every W-th shard. With too few shards, and in evaluation, they own every W-th record.
- */
-static bool owns_shards(const struct interleave *interleave)
+/* Ranks own parts only where those come out even to within this fraction of a rank's share. */
+enum { PARTS_PER_RANK = 8 };
+
+/* With too few shards, and in evaluation, ranks own every W-th record instead. */
+static bool owns_shards(const struct source *source, const struct sequence_spec *spec)
 {
-    return interleave->spec.shuffled &&
-           interleave->shared->source->set.paths.count >= interleave->spec.world_size;
+    uint64_t largest = 0;
+    for (uint32_t i = 0; i < source->part_count; i++)
+        largest = MAX(largest, source->parts[i].samples);
+    return spec->shuffled && source_shard_count(source) >= spec->world_size &&
+           largest * PARTS_PER_RANK * spec->world_size <= source->samples;
+}
+
+/* Parts differ in size, often in a pattern, so each goes to the rank that has the least so far. */
+static int deal_parts(struct interleave *interleave, struct error *err)
+{
+    const struct source *source = interleave->shared->source;
+    AUTO_FREE uint64_t *dealt = calloc(interleave->spec.world_size, sizeof *dealt);
+    if (!dealt)
+        return fail_memory(err);
+    for (uint32_t part = 0; part < source->part_count; part++) {
+        uint32_t least = 0;
+        for (uint32_t rank = 1; rank < interleave->spec.world_size; rank++)
+            least = dealt[rank] < dealt[least] ? rank : least;
+        dealt[least] += source->parts[part].samples;
+        if (least == interleave->spec.rank)
+            interleave->owned[interleave->shard_count++] = part;
+    }
+    return 0;
 }
 
 int interleave_init(struct interleave *interleave, struct error *err)
 {
-    size_t all = interleave->shared->source->set.paths.count;
+    const struct source *source = interleave->shared->source;
     const struct sequence_spec *spec = &interleave->spec;
-    bool owns = owns_shards(interleave);
-    interleave->shard_count =
-        (uint32_t)(owns ? divide_up(all - spec->rank, spec->world_size) : all);
+    uint32_t all = source_shard_count(source);
+    bool owns = owns_shards(source, spec);
+    size_t most = owns && !source->parts ? divide_up(all, spec->world_size) : all;
     interleave->stride = owns ? 1 : spec->world_size;
     interleave->phase = owns ? 0 : spec->rank;
-    interleave->shards = calloc(interleave->shard_count, sizeof *interleave->shards);
-    return interleave->shards ? 0 : fail_memory(err);
+    interleave->shards = calloc(most, sizeof *interleave->shards);
+    interleave->owned = calloc(most, sizeof *interleave->owned);
+    if (!interleave->shards || !interleave->owned)
+        return fail_memory(err);
+    if (owns && source->parts)
+        return deal_parts(interleave, err);
+    for (uint32_t shard = owns ? spec->rank : 0; shard < all; shard += owns ? spec->world_size : 1)
+        interleave->owned[interleave->shard_count++] = shard;
+    return 0;
 }
 
 static void close_readers(struct interleave *interleave)
@@ -35,23 +65,18 @@ void interleave_destroy(struct interleave *interleave)
 {
     close_readers(interleave);
     free(interleave->shards);
-}
-
-static uint32_t own_shard(const struct interleave *interleave, uint32_t index)
-{
-    return owns_shards(interleave) ? index * interleave->spec.world_size + interleave->spec.rank
-                                   : index;
+    free(interleave->owned);
 }
 
 static void order_shards(struct interleave *interleave)
 {
     uint64_t key =
         random_key(random_key(interleave->spec.seed, RANDOM_SHARDS), interleave->planned_pass);
-    struct random random = { random_key(key, own_shard(interleave, 0)) };
+    struct random random = { random_key(key, interleave->owned[0]) };
     for (uint32_t i = 0; i < interleave->shard_count; i++) {
         uint64_t other = interleave->spec.shuffled ? random_below(&random, i + 1) : i;
         interleave->shards[i] = interleave->shards[other];
-        interleave->shards[other] = own_shard(interleave, i);
+        interleave->shards[other] = interleave->owned[i];
     }
 }
 
@@ -64,7 +89,7 @@ static struct visit shift(struct interleave *interleave)
     memmove(interleave->ahead, interleave->ahead + 1, (LANES - 1) * sizeof first);
     interleave->ahead[LANES - 1] =
         (struct visit){ .pass = interleave->planned_pass,
-                        .file = interleave->shards[interleave->planned] };
+                        .shard = interleave->shards[interleave->planned] };
     interleave->planned = (interleave->planned + 1) % interleave->shard_count;
     interleave->planned_pass += !interleave->planned;
     return first;
@@ -89,11 +114,11 @@ void interleave_start_pass(struct interleave *interleave, uint64_t pass)
 }
 
 /* A saved state's count comes first, as that is what the job's past was made of. */
-static int64_t count_of(const struct interleave *interleave, uint32_t file)
+static int64_t count_of(const struct interleave *interleave, uint32_t shard)
 {
-    if (interleave->hints && interleave->hints[file] >= 0)
-        return interleave->hints[file];
-    return atomic_load_explicit(&interleave->shared->source->shard_counts->records[file],
+    if (interleave->hints && interleave->hints[shard] >= 0)
+        return interleave->hints[shard];
+    return atomic_load_explicit(&interleave->shared->source->shard_counts->records[shard],
                                 memory_order_relaxed);
 }
 
@@ -101,7 +126,7 @@ uint64_t interleave_pass_length(const struct interleave *interleave)
 {
     uint64_t total = 0;
     for (uint32_t i = 0; i < interleave->shard_count; i++) {
-        int64_t count = count_of(interleave, own_shard(interleave, i));
+        int64_t count = count_of(interleave, interleave->owned[i]);
         if (count < 0)
             return 0;
         total += (uint64_t)count;
@@ -111,10 +136,10 @@ uint64_t interleave_pass_length(const struct interleave *interleave)
 
 static int open_reader(struct interleave *interleave, struct visit *visit, struct error *err)
 {
-    int64_t count = count_of(interleave, visit->file);
+    int64_t count = count_of(interleave, visit->shard);
     if (visit->reader || (count >= 0 && (interleave->dry || visit->next >= (uint64_t)count)))
         return 0;
-    return shard_reader_open(interleave->shared, visit->file, visit->next, count, &visit->reader,
+    return shard_reader_open(interleave->shared, visit->shard, visit->next, count, &visit->reader,
                              err);
 }
 
@@ -147,11 +172,12 @@ static int take_numbered(struct shard_reader *reader, uint64_t number, struct re
 static int advance(struct interleave *interleave, struct visit *visit, struct named_record *out,
                    struct error *err)
 {
-    *out = (struct named_record){ .pass = visit->pass, .number = visit->next, .file = visit->file };
-    if (!visit->reader && (!interleave->dry || count_of(interleave, visit->file) < 0))
+    *out =
+        (struct named_record){ .pass = visit->pass, .number = visit->next, .shard = visit->shard };
+    if (!visit->reader && (!interleave->dry || count_of(interleave, visit->shard) < 0))
         TRY(interleave_prefetch(interleave, err));
     int found = visit->reader ? take_numbered(visit->reader, visit->next, &out->record, err)
-                              : visit->next < (uint64_t)count_of(interleave, visit->file);
+                              : visit->next < (uint64_t)count_of(interleave, visit->shard);
     visit->next += found > 0;
     return found;
 }
@@ -170,7 +196,7 @@ static int end_lane(struct interleave *interleave, struct visit *lane, struct er
         return 0;
     if (interleave->ordinal <= interleave->phase)
         return fail(err, ENODATA, "%s: the shards have no sample for rank %u of %u; add data",
-                    interleave->shared->source->set.paths.items[own_shard(interleave, 0)],
+                    source_shard_path(interleave->shared->source, interleave->owned[0]),
                     interleave->spec.rank, interleave->spec.world_size);
     interleave->pass++;
     fill_lanes(interleave);
@@ -181,8 +207,8 @@ static uint64_t id_of(const struct interleave *interleave, const struct named_re
 {
     const struct source *source = interleave->shared->source;
     if (source->samples)
-        return source->files[named->file].first_sample + named->number;
-    return interleave->spec.shuffled ? (uint64_t)named->file << 32 | named->number
+        return source_shard_start(source, named->shard) + named->number;
+    return interleave->spec.shuffled ? (uint64_t)named->shard << 32 | named->number
                                      : interleave->ordinal;
 }
 
@@ -210,14 +236,14 @@ static int compare_named(const void *left, const void *right)
                               *b = *(struct named_record *const *)right;
     if (a->pass != b->pass)
         return a->pass < b->pass ? -1 : 1;
-    if (a->file != b->file)
-        return a->file < b->file ? -1 : 1;
+    if (a->shard != b->shard)
+        return a->shard < b->shard ? -1 : 1;
     return (a->number > b->number) - (a->number < b->number);
 }
 
 static bool same_visit(const struct named_record *a, const struct named_record *b)
 {
-    return a->pass == b->pass && a->file == b->file;
+    return a->pass == b->pass && a->shard == b->shard;
 }
 
 /* A shard that a lane is still in keeps its reader, so that it is read only once. */
@@ -230,7 +256,7 @@ static int fetch_visit(struct interleave *interleave, struct shard_reader **read
     }
     for (struct visit *lane = interleave->lanes; lane < interleave->lanes + interleave->lane_count;
          lane++) {
-        if (!lane->reader && lane->pass == wanted[0]->pass && lane->file == wanted[0]->file) {
+        if (!lane->reader && lane->pass == wanted[0]->pass && lane->shard == wanted[0]->shard) {
             lane->reader = *reader;
             *reader = NULL;
         }
@@ -249,8 +275,8 @@ int interleave_fetch(struct interleave *interleave, struct named_record **wanted
         size_t starts[2 * LANES], opened = 0;
         for (; result == 0 && at < count && opened < COUNT_OF(readers); opened++) {
             const struct named_record *first = wanted[starts[opened] = at];
-            result = shard_reader_open(interleave->shared, first->file, first->number,
-                                       count_of(interleave, first->file), &readers[opened], err);
+            result = shard_reader_open(interleave->shared, first->shard, first->number,
+                                       count_of(interleave, first->shard), &readers[opened], err);
             while (at < count && same_visit(first, wanted[at]))
                 at++;
         }

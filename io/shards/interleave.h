@@ -14,7 +14,7 @@ struct sequence_spec {
 
 struct named_record {
     uint64_t pass, number, id;
-    uint32_t file;
+    uint32_t shard;
     struct record *record; /* null after a dry run */
 };
 
@@ -24,10 +24,11 @@ struct interleave {
     const int64_t *hints; /* counts from a saved state, or null */
     bool dry;
 
-    uint32_t *shards, shard_count, stride, phase;
+    uint32_t *owned, *shards; /* this rank's, in source order and in the order of a pass */
+    uint32_t shard_count, stride, phase;
     struct visit {
         uint64_t pass, next;
-        uint32_t file;
+        uint32_t shard;
         struct shard_reader *reader;
     } lanes[LANES], ahead[LANES];
     unsigned lane_count, turn;

@@ -4,7 +4,7 @@
 
 struct shard_reader {
     struct shard_readers *shared;
-    uint32_t file;
+    uint32_t shard;
     uint64_t first;
     int64_t expected;
     pthread_t thread;
@@ -35,16 +35,16 @@ static int note_end(struct shard_reader *reader, const struct splitter *splitter
 {
     const struct source *source = reader->shared->source;
     int64_t count = (int64_t)splitter->records;
-    if (atomic_exchange(&source->shard_counts->records[reader->file], count) < 0) {
+    if (atomic_exchange(&source->shard_counts->records[reader->shard], count) < 0) {
         source->shard_counts->counted_files++;
         notices_add_all((struct notices *)&source->notices, &splitter->notices,
-                        source->set.paths.items[reader->file]);
+                        source_shard_path(source, reader->shard));
     }
     if (reader->expected < 0 || reader->expected == count)
         return 0;
     return fail(&reader->err, ESTALE,
                 "%s: the shard has changed: it has %" PRId64 " samples, and had %" PRId64,
-                source->set.paths.items[reader->file], count, reader->expected);
+                source_shard_path(source, reader->shard), count, reader->expected);
 }
 
 static int read_shard(struct shard_reader *reader, struct splitter *splitter)
@@ -53,7 +53,7 @@ static int read_shard(struct shard_reader *reader, struct splitter *splitter)
     TRY(splitter_open(
         splitter, reader->shared->source,
         &(struct input_context){ &reader->shared->source->set, meter, &reader->stop, false },
-        reader->file, &reader->err));
+        reader->shard, &reader->err));
     while (!reader->stop) {
         struct record *record = NULL;
         int found = splitter_next(splitter, splitter->records < reader->first ? NULL : &record,
@@ -82,14 +82,14 @@ static void *run(void *argument)
     return NULL;
 }
 
-int shard_reader_open(struct shard_readers *shared, uint32_t file, uint64_t first, int64_t expected,
-                      struct shard_reader **out, struct error *err)
+int shard_reader_open(struct shard_readers *shared, uint32_t shard, uint64_t first,
+                      int64_t expected, struct shard_reader **out, struct error *err)
 {
     struct shard_reader *reader = malloc(sizeof *reader);
     if (!reader)
         return fail_memory(err);
     *reader = (struct shard_reader){ .shared = shared,
-                                     .file = file,
+                                     .shard = shard,
                                      .first = first,
                                      .expected = expected,
                                      .has_room = PTHREAD_COND_INITIALIZER };

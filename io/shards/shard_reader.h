@@ -21,8 +21,8 @@ struct shard_readers {
 struct shard_reader;
 
 /* Starts at record `first`. `expected` is the shard's count of records, or -1. */
-int shard_reader_open(struct shard_readers *shared, uint32_t file, uint64_t first, int64_t expected,
-                      struct shard_reader **out, struct error *err);
+int shard_reader_open(struct shard_readers *shared, uint32_t shard, uint64_t first,
+                      int64_t expected, struct shard_reader **out, struct error *err);
 /* Waits for the next record. Returns 1 with it, or 0 at the shard's end. */
 int shard_reader_take(struct shard_reader *reader, struct record **record, struct error *err);
 /* Whether it has read all that it will. */

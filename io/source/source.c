@@ -27,25 +27,26 @@ static uint64_t fingerprint_of_names(const struct strings *paths)
 static int count_shards(struct source *source, const struct stream_config *config,
                         const struct index_options *options, struct error *err)
 {
-    size_t count = source->set.paths.count;
+    uint32_t count = source_shard_count(source);
     struct shard_counts *counts = source->shard_counts =
         calloc(1, sizeof *counts + count * sizeof counts->records[0]);
     if (!counts)
         return fail_memory(err);
     uint64_t bytes = 0;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < source->set.paths.count; i++)
         bytes += source->set.files[i].size;
+    for (uint32_t i = 0; i < count; i++)
         counts->records[i] = -1;
-    }
     bool cheap = !source->remote && bytes <= MAX_COUNTED_BYTES;
     if (!source->samples && (options->always_count || (cheap && !config->epoch_steps)))
         TRY(index_shards(source, options, err));
-    for (size_t i = 0; source->samples && i < count; i++) {
-        uint64_t end = i + 1 < count ? source->files[i + 1].first_sample : source->samples;
-        counts->records[i] = (int64_t)(end - source->files[i].first_sample);
+    for (uint32_t i = 0; source->samples && i < count; i++) {
+        uint64_t end = i + 1 < count ? source_shard_start(source, i + 1) : source->samples;
+        counts->records[i] = (int64_t)(end - source_shard_start(source, i));
         counts->counted_files++;
     }
-    source->fingerprint = fingerprint_of_names(&source->set.paths);
+    if (!source->parts)
+        source->fingerprint = fingerprint_of_names(&source->set.paths);
     source->total_bytes = MAX(source->total_bytes, bytes);
     return 0;
 }
@@ -54,7 +55,7 @@ static int find_samples(struct source *source, struct stream_config *config,
                         const struct index_options *options, struct error *err)
 {
     const struct format *row = source->row;
-    if (source->in_shard_order || row->takes_any_bytes)
+    if (source->in_shard_order || row->takes_any_bytes || row->checks_identity)
         identity_note(&source->set);
     if (row->index)
         TRY(row->index(source, config, options, err));
@@ -86,6 +87,7 @@ void source_free(struct source *source)
     free(source->files);
     free(source->entries);
     free(source->pieces);
+    free(source->parts);
     free(source->shard_counts);
     free(source);
 }

@@ -7,7 +7,8 @@ int reader_new(const struct source *source, enum read_backend backend, unsigned 
     struct reader_options options = { .backend = backend,
                                       .workers = workers,
                                       .keep_open = !source->files_per_sample,
-                                      .check_identity = source->row->takes_any_bytes };
+                                      .check_identity = source->row->takes_any_bytes ||
+                                                        source->row->checks_identity };
     return reader_open(&source->set, &options, finished, out, err);
 }
 

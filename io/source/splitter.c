@@ -1,11 +1,13 @@
 #include "io/source/splitter.h"
 
 int splitter_open(struct splitter *splitter, const struct source *source,
-                  const struct input_context *context, uint32_t file, struct error *err)
+                  const struct input_context *context, uint32_t shard, struct error *err)
 {
     const struct split *split = source->row->split;
-    *splitter =
-        (struct splitter){ .source = source, .file = file, .state = calloc(1, split->state_bytes) };
+    uint32_t file = source_shard_file(source, shard);
+    *splitter = (struct splitter){
+        .source = source, .shard = shard, .file = file, .state = calloc(1, split->state_bytes)
+    };
     if (!splitter->state)
         return fail_memory(err);
     return split->open(splitter, context, err) < 0 ? fileset_blame(&source->set, file, err) : 0;

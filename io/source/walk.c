@@ -48,15 +48,15 @@ static uint64_t place_on_tour(const struct walk *walk)
 
 static int next_in_sequence(struct walk *walk, struct record **out, struct error *err)
 {
-    for (; walk->file < walk->source->set.paths.count; walk->file++) {
+    for (; walk->shard < source_shard_count(walk->source); walk->shard++) {
         if (!walk->splitter) {
             walk->splitter = malloc(sizeof *walk->splitter);
             if (!walk->splitter)
                 return fail_memory(err);
             TRY(splitter_open(
                 walk->splitter, walk->source,
-                &(struct input_context){ .set = &walk->source->set, .impatient = true }, walk->file,
-                err));
+                &(struct input_context){ .set = &walk->source->set, .impatient = true },
+                walk->shard, err));
         }
         int found = splitter_next(walk->splitter, out, err);
         if (found > 0)

@@ -12,7 +12,7 @@ struct walk {
      * where the source can seek. */
     uint64_t tour;
     uint64_t count;
-    uint32_t file;
+    uint32_t shard;
     struct splitter *splitter;
 };
 
