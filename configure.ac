@@ -18,10 +18,11 @@ AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
 AM_CONDITIONAL([AARCH64], [test "$host_cpu" = aarch64])
 
 PKG_CHECK_MODULES([DEPS], [liburing >= 2.1 libjpeg >= 2.1 libmicrohttpd >= 0.9.71 jansson >= 2.14
-    libcurl >= 7.75 libdeflate libpng libtiff-4 libwebp libwebpdemux libzstd >= 1.4 zlib], [],
+    libbrotlidec libcurl >= 7.75 libdeflate liblz4 libpng libtiff-4 libwebp libwebpdemux
+    libzstd >= 1.4 snappy zlib], [],
     [AC_MSG_ERROR([$DEPS_PKG_ERRORS
-echod needs liburing, libjpeg-turbo, libmicrohttpd, jansson, libcurl, libdeflate, libpng, libtiff, libwebp, zstd and
-zlib, with their headers.
+echod needs liburing, libjpeg-turbo, libmicrohttpd, jansson, libcurl, libdeflate, libpng, libtiff,
+libwebp, brotli, lz4, snappy, zstd and zlib, with their headers.
 ./bootstrap build installs them, or lists the packages.])])
 dnl giflib has no pkg-config file of its own.
 AC_CHECK_LIB([gif], [DGifExtensionToGCB], [DEPS_LIBS="$DEPS_LIBS -lgif"],

@@ -25,7 +25,8 @@ enum source_format {
     FORMAT_FOLDER,
     FORMAT_TFRECORD,
     FORMAT_TOKENS,
-    FORMAT_COCO
+    FORMAT_COCO,
+    FORMAT_PARQUET,
 };
 enum stream_mode { MODE_TRAIN, MODE_EVAL };
 enum read_order { ORDER_AUTO, ORDER_GLOBAL, ORDER_SHARDS };

@@ -183,6 +183,7 @@ static int open_source(struct inspection *inspection, struct strings *names, str
     struct stream_config *config = inspection->config;
     TRY(source_list(config, NULL, &inspection->source, err));
     config->mode = MODE_EVAL;
+    inspection->source->needs_no_fields = true;
     if (inspection->source->row->takes_any_bytes && !config->sequence_length)
         config->sequence_length = 1;
     progress_bar_start(&inspection->bar, "indexing");

@@ -3,11 +3,13 @@
 #include "io/format/coco.h"
 #include "io/format/example.h"
 #include "io/format/folder.h"
+#include "io/format/parquet/parquet.h"
 #include "io/format/tokens.h"
 #include "io/format/webdataset.h"
 
 const struct format *const formats[] = {
-    &webdataset_format, &tfrecord_format, &folder_format, &tokens_format, &coco_format, NULL,
+    &webdataset_format, &tfrecord_format, &folder_format, &tokens_format,
+    &coco_format,       &parquet_format,  NULL,
 };
 
 const struct format *format_named(const struct stream_config *config)
