@@ -39,23 +39,7 @@ AS_IF([test -n "$with_sanitizers" && test "$with_sanitizers" != no],
     [SANITIZER_CFLAGS="-fsanitize=$with_sanitizers -fno-sanitize-recover=all -fno-omit-frame-pointer"])
 AC_SUBST([SANITIZER_CFLAGS])
 
-AC_ARG_VAR([NVCC], [the CUDA compiler, for libechod-cuda])
-AC_ARG_WITH([cuda], [AS_HELP_STRING([--without-cuda], [leave out libechod-cuda, even if nvcc is found])])
-AC_PATH_PROG([NVCC], [nvcc], [no], [$PATH:/usr/local/cuda/bin])
-AS_IF([test "$with_cuda" = no], [NVCC=no])
-AS_IF([test "$NVCC" != no], [
-    CUDA_CPPFLAGS=$("$NVCC" --dryrun -x cu -c /dev/null 2>&1 |
-        sed -n 's/^#\$ INCLUDES="-I\([[^"]]*\)".*/-isystem \1/p')
-    dnl Machine code for each family that this nvcc knows, and PTX for those to come.
-    NVCC_ARCHITECTURES="-gencode arch=compute_75,code=compute_75"
-    for sm in 75 80 90 100 120; do
-        "$NVCC" --list-gpu-code | grep -qx "sm_$sm" &&
-            NVCC_ARCHITECTURES="$NVCC_ARCHITECTURES -gencode arch=compute_$sm,code=sm_$sm"
-    done
-])
-AC_SUBST([CUDA_CPPFLAGS])
-AC_SUBST([NVCC_ARCHITECTURES])
-AM_CONDITIONAL([CUDA], [test "$NVCC" != no])
+m4_include([client/cuda/cuda.m4])
 
 AC_ARG_WITH([systemd-dir],
     [AS_HELP_STRING([--with-systemd-dir=DIR], [where the system unit goes, in DIR/system (PREFIX/lib/systemd)])],

@@ -8,7 +8,7 @@
 #include "client/include/echod_cuda.h"
 
 struct driver driver;
-static _Thread_local char message[512];
+static _Thread_local char message[CUDA_MESSAGE_BYTES];
 static char load_failure[400];
 
 const char *echod_cuda_error(void)
@@ -45,8 +45,7 @@ static void *find(void *library, const char *name)
 static void load(void)
 {
     void *library = dlopen("libcuda.so.1", RTLD_NOW);
-#define SPELLED(name) #name
-#define FIND(name) driver.name = (__typeof__(driver.name))find(library, SPELLED(name));
+#define FIND(name, suffix, ...) driver.name = (__typeof__(driver.name))find(library, #name suffix);
     DRIVER_FUNCTIONS(FIND)
 }
 

@@ -6,14 +6,16 @@ libechod_cuda_la_SOURCES = \
 	client/cuda/upload.c
 libechod_cuda_la_LIBADD = libechod.la -ldl
 libechod_cuda_la_LDFLAGS = \
-	-version-info 1:0:0 -Wl,--version-script=$(srcdir)/client/cuda/libechod-cuda.map
-CLEANFILES = client/cuda/kernel.fatbin
+	-version-info 2:0:1 -Wl,--version-script=$(srcdir)/client/cuda/libechod-cuda.map
+CLEANFILES = client/cuda/kernel.image
 
-client/cuda/upload.lo: client/cuda/kernel.fatbin
-client/cuda/kernel.fatbin: client/cuda/kernel.cu client/lib/normalize.h client/include/echod.h
-	$(AM_V_GEN)$(MKDIR_P) client/cuda && $(NVCC) --fatbin --fmad=false $(NVCC_ARCHITECTURES) \
-		-I$(srcdir) $(srcdir)/client/cuda/kernel.cu -o $@
+client/cuda/upload.lo: client/cuda/kernel.image
+client/cuda/kernel.image: client/cuda/kernel.cu client/lib/normalize.h client/include/echod.h
+	$(AM_V_GEN)$(MKDIR_P) client/cuda && $(KERNEL_COMPILE) -I$(srcdir) $(srcdir)/client/cuda/kernel.cu -o $@
+endif
 
+# The tests are compiled against the real cuda.h.
+if CUDA_TOOLKIT
 check_PROGRAMS += tests/gpu/cuda_client
 tests_gpu_cuda_client_LDADD = libechod-cuda.la libechod.la -ldl
 check_LTLIBRARIES = tests/gpu/libcuda.la
@@ -24,12 +26,13 @@ gpu-kit: all tests/gpu/cuda_client
 	$(IN_TREE) $(srcdir)/tests/gpu/make_kit.py gpu-kit
 else
 gpu-kit:
-	@echo 'configure found no nvcc, so there is no GPU code to check' >&2; false
+	@echo 'the GPU checks need the CUDA toolkit, and configure found no nvcc' >&2; false
 endif
 
 check-gpu: gpu-kit
 	PATH="$$(dirname '$(PYTHON)'):$$PATH" gpu-kit/run
 
 EXTRA_DIST += \
-	%D%/kernel.cu %D%/libechod-cuda.map tests/gpu/check_torch.py tests/gpu/make_kit.py tests/gpu/run
+	%D%/kernel.cu %D%/libechod-cuda.map tests/gpu/check_torch.py tests/gpu/idle_time.py \
+	tests/gpu/make_kit.py tests/gpu/run tests/gpu/torch_double.py
 .PHONY: check-gpu gpu-kit

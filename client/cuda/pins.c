@@ -3,53 +3,70 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-static uint8_t *pin_alias(const struct echod_memory *memory)
+static int pin_alias(struct pin *pin, const struct echod_memory *memory)
 {
     /* With an old size of 0, mremap maps the same shared pages once more. */
     void *alias = mremap(memory->start, 0, memory->bytes, MREMAP_MAYMOVE);
     if (alias == MAP_FAILED)
-        return NULL;
-    unsigned flags = memory->writable ? 0 : CU_MEMHOSTREGISTER_READ_ONLY;
-    if (driver.cuMemHostRegister(alias, memory->bytes, flags) == CUDA_SUCCESS)
-        return alias;
-    munmap(alias, memory->bytes);
-    return NULL;
+        return cuda_fail(errno, "mremap: %m");
+    int result = DRIVER(cuMemHostRegister, alias, memory->bytes,
+                        memory->writable ? 0 : CU_MEMHOSTREGISTER_READ_ONLY);
+    if (result < 0)
+        munmap(alias, memory->bytes);
+    else
+        pin->alias = alias;
+    return result;
 }
 
-static struct pin *find_or_add(struct pins *pins, const struct echod_memory *memory)
+int pins_translate(struct pins *pins, const struct echod_memory *memory, const void *address,
+                   const uint8_t **pinned)
+{
+    *pinned = NULL;
+    if (!memory)
+        return 0;
+    size_t i = 0;
+    while (i < pins->count && pins->all[i].id != memory->id)
+        i++;
+    if (i == pins->count) {
+        struct pin *all = realloc(pins->all, (pins->count + 1) * sizeof *all);
+        if (!all)
+            return cuda_fail(ENOMEM, "out of memory");
+        pins->all = all;
+        all[pins->count++] = (struct pin){ memory->id, NULL, memory->bytes };
+        TRY(pin_alias(&all[i], memory));
+    }
+    if (pins->all[i].alias)
+        *pinned = pins->all[i].alias + ((const uint8_t *)address - (const uint8_t *)memory->start);
+    return 0;
+}
+
+static void drop(struct pins *pins, size_t index)
+{
+    struct pin *pin = &pins->all[index];
+    if (pin->alias) {
+        driver.cuMemHostUnregister(pin->alias);
+        munmap(pin->alias, pin->bytes);
+    }
+    *pin = pins->all[--pins->count];
+}
+
+bool pins_any_stale(const struct pins *pins)
 {
     for (size_t i = 0; i < pins->count; i++)
-        if (pins->all[i].id == memory->id)
-            return &pins->all[i];
-    struct pin *all = realloc(pins->all, (pins->count + 1) * sizeof *all);
-    if (!all)
-        return NULL;
-    pins->all = all;
-    all[pins->count] = (struct pin){ memory->id, 0, pin_alias(memory), memory->bytes };
-    return &all[pins->count++];
+        if (!echod_memory_is_mapped(pins->all[i].id))
+            return true;
+    return false;
 }
 
-const uint8_t *pins_translate(struct pins *pins, const struct echod_memory *memory,
-                              const void *address, uint64_t now)
+void pins_drop_stale(struct pins *pins)
 {
-    struct pin *pin = memory ? find_or_add(pins, memory) : NULL;
-    if (!pin)
-        return NULL;
-    pin->used_at = now;
-    return pin->alias ? pin->alias + ((const uint8_t *)address - (const uint8_t *)memory->start)
-                      : NULL;
+    for (size_t i = pins->count; i--;)
+        if (!echod_memory_is_mapped(pins->all[i].id))
+            drop(pins, i);
 }
 
-void pins_drop_older(struct pins *pins, uint64_t than)
+void pins_drop_all(struct pins *pins)
 {
-    for (size_t i = pins->count; i--;) {
-        struct pin *pin = &pins->all[i];
-        if (pin->used_at >= than)
-            continue;
-        if (pin->alias) {
-            driver.cuMemHostUnregister(pin->alias);
-            munmap(pin->alias, pin->bytes);
-        }
-        *pin = pins->all[--pins->count];
-    }
+    while (pins->count)
+        drop(pins, 0);
 }

@@ -1,24 +1,33 @@
 /* All copies and kernels go through one stream, so its order alone protects the device buffer. */
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "client/cuda/pins.h"
 #include "client/include/echod_cuda.h"
 
-enum { MOST_PENDING = 2, PIN_IDLE_UPLOADS = 1024, BLOCK_THREADS = 256, MOST_BLOCKS = 65535 };
+#ifndef KERNEL_NEEDS /* configure knows more */
+#define KERNEL_NEEDS "a newer driver"
+#endif
 
-/* kernel.cu, compiled for each architecture. */
+enum { MOST_PENDING = 2, BLOCK_THREADS = 256, MOST_BLOCKS = 65535 };
+
+/* kernel.cu as clang's PTX, which is text and needs its terminator, or as nvcc's machine code. */
 extern const unsigned char echod_kernel_image[];
 __asm__(".pushsection .rodata\n"
         ".balign 64\n"
         ".hidden echod_kernel_image\n"
-        "echod_kernel_image: .incbin \"client/cuda/kernel.fatbin\"\n"
+        "echod_kernel_image: .incbin \"client/cuda/kernel.image\"\n"
+        ".byte 0\n"
         ".popsection");
+
+enum slowdown { UNPINNED, CONVERTED_ON_HOST };
 
 struct echod_cuda {
     CUdevice device;
     CUcontext context;
+    CUstreamCaptureMode capture_mode; /* the calling thread's own, during a call */
     CUmodule module;
     CUfunction kernel;
     CUstream stream;
@@ -29,6 +38,9 @@ struct echod_cuda {
     uint64_t uploads;
     CUdeviceptr levels; /* the uint8 images on the device */
     size_t level_bytes;
+    char warning[CUDA_MESSAGE_BYTES];
+    bool has_warning;
+    unsigned warned; /* a bit for each enum slowdown */
 
     /* Rows that can't be pinned go through these in turn. */
     struct staging {
@@ -44,22 +56,55 @@ struct echod_cuda {
     uint64_t released, taken_over; /* free-running indices into `pending` */
 };
 
-static int enter(const struct echod_cuda *cuda)
+/* In a thread's default mode, allocating, pinning or querying an event would invalidate a graph
+ * that any other thread is capturing. Nothing here belongs to such a graph. */
+static int enter(struct echod_cuda *cuda)
 {
-    return DRIVER(cuCtxPushCurrent, cuda->context);
+    TRY(DRIVER(cuCtxPushCurrent, cuda->context));
+    cuda->capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    driver.cuThreadExchangeStreamCaptureMode(&cuda->capture_mode);
+    return 0;
 }
 
-static int leave(int result)
+static int leave(struct echod_cuda *cuda, int result)
 {
     CUcontext context;
+    driver.cuThreadExchangeStreamCaptureMode(&cuda->capture_mode);
     driver.cuCtxPopCurrent(&context);
     return result;
 }
 
+/* The cause is this thread's latest failure. */
+static void warn_once(struct echod_cuda *cuda, enum slowdown kind, const char *what)
+{
+    if (cuda->warned & 1U << kind)
+        return;
+    size_t used = cuda->has_warning ? strlen(cuda->warning) : 0;
+    snprintf(cuda->warning + used, sizeof cuda->warning - used, "%s%s (%s)", used ? "; " : "", what,
+             echod_cuda_error());
+    cuda->warned |= 1U << kind;
+    cuda->has_warning = true;
+}
+
+const char *echod_cuda_warning(struct echod_cuda *cuda)
+{
+    const char *warning = cuda->has_warning ? cuda->warning : NULL;
+    cuda->has_warning = false;
+    return warning;
+}
+
+static int load_kernel(struct echod_cuda *cuda)
+{
+    char cause[CUDA_MESSAGE_BYTES];
+    if (DRIVER(cuModuleLoadData, &cuda->module, echod_kernel_image) == 0)
+        return DRIVER(cuModuleGetFunction, &cuda->kernel, cuda->module, "echod_normalize");
+    snprintf(cause, sizeof cause, "%s", echod_cuda_error());
+    return cuda_fail(EIO, "%s; this build of libechod-cuda needs %s", cause, KERNEL_NEEDS);
+}
+
 static int set_up(struct echod_cuda *cuda)
 {
-    TRY(DRIVER(cuModuleLoadData, &cuda->module, echod_kernel_image));
-    TRY(DRIVER(cuModuleGetFunction, &cuda->kernel, cuda->module, "echod_normalize"));
+    TRY(load_kernel(cuda));
     if (!cuda->stream) {
         TRY(DRIVER(cuStreamCreate, &cuda->stream, CU_STREAM_NON_BLOCKING));
         cuda->owns_stream = true;
@@ -76,7 +121,7 @@ static int open_device(struct echod_cuda *cuda, int device)
     TRY(DRIVER(cuDeviceGet, &cuda->device, device));
     TRY(DRIVER(cuDevicePrimaryCtxRetain, &cuda->context, cuda->device));
     TRY(enter(cuda));
-    return leave(set_up(cuda));
+    return leave(cuda, set_up(cuda));
 }
 
 int echod_cuda_open(int device, void *stream, struct echod_cuda **out)
@@ -120,7 +165,7 @@ static void tear_down(struct echod_cuda *cuda)
     if (cuda->stream)
         driver.cuStreamSynchronize(cuda->stream);
     reap(cuda, 0);
-    pins_drop_older(&cuda->pins, UINT64_MAX);
+    pins_drop_all(&cuda->pins);
     for (size_t i = 0; i <= MOST_PENDING; i++)
         destroy_event(cuda->pending[i].copied);
     for (size_t i = 0; i < 2; i++) {
@@ -141,9 +186,9 @@ void echod_cuda_close(struct echod_cuda *cuda)
 {
     if (!cuda)
         return;
-    if (cuda->context && driver.cuCtxPushCurrent(cuda->context) == CUDA_SUCCESS) {
+    if (cuda->context && enter(cuda) == 0) {
         tear_down(cuda);
-        leave(0);
+        leave(cuda, 0);
         driver.cuDevicePrimaryCtxRelease(cuda->device);
     }
     free(cuda->pins.all);
@@ -187,7 +232,12 @@ static int copy_rows(struct echod_cuda *cuda, const struct echod_batch *batch,
     const uint8_t *run = NULL;
     for (size_t row = 0; row < rows; row++) {
         const struct echod_memory *memory = echod_memory_of(batch, images->rows[row]);
-        const uint8_t *from = pins_translate(&cuda->pins, memory, images->rows[row], cuda->uploads);
+        const uint8_t *from;
+        if (pins_translate(&cuda->pins, memory, images->rows[row], &from) < 0)
+            warn_once(cuda, UNPINNED,
+                      memory->writable
+                          ? "the ring cannot be pinned, so each batch is copied once more"
+                          : "the echo store cannot be pinned, so direct rows are copied once more");
         if (!from) {
             if (!staging)
                 TRY(reserve_staging(staging = &cuda->staging[cuda->uploads % 2], rows * row_bytes));
@@ -208,28 +258,50 @@ static int copy_rows(struct echod_cuda *cuda, const struct echod_batch *batch,
     return staging ? DRIVER(cuEventRecord, staging->copied, cuda->stream) : 0;
 }
 
+/* For a device with no room for the uint8 images. */
+static int convert_on_host(struct echod_cuda *cuda, const struct echod_tensor *images,
+                           const struct echod_format *format, size_t values, CUdeviceptr to)
+{
+    struct staging *staging = &cuda->staging[cuda->uploads % 2];
+    size_t bytes = values * (format->type == ECHOD_FLOAT32 ? 4 : 2);
+    warn_once(cuda, CONVERTED_ON_HOST,
+              "the GPU has no room for a batch of uint8 images, so they are converted on the CPU");
+    TRY(reserve_staging(staging, bytes));
+    if (echod_convert(images, format, staging->memory) < 0)
+        return cuda_fail(EINVAL, "%s", echod_error());
+    TRY(DRIVER(cuMemcpyHtoDAsync, to, staging->memory, bytes, cuda->stream));
+    return DRIVER(cuEventRecord, staging->copied, cuda->stream);
+}
+
 static int upload(struct echod_cuda *cuda, const struct echod_batch *batch,
-                  const struct echod_tensor *images, struct echod_format format, void *out)
+                  const struct echod_tensor *images, struct echod_format format, CUdeviceptr levels,
+                  void *out)
 {
     TRY(reap(cuda, MOST_PENDING));
-    if (++cuda->uploads > PIN_IDLE_UPLOADS)
-        pins_drop_older(&cuda->pins, cuda->uploads - PIN_IDLE_UPLOADS);
+    cuda->uploads++;
+    if (pins_any_stale(&cuda->pins)) {
+        TRY(DRIVER(cuStreamSynchronize, cuda->stream));
+        pins_drop_stale(&cuda->pins);
+    }
     if (format.type == ECHOD_UINT8)
         return copy_rows(cuda, batch, images, (CUdeviceptr)out);
 
     uint64_t pixels = (uint64_t)(images->shape[0] * images->shape[1] * images->shape[2]);
     uint32_t channels = (uint32_t)images->shape[3];
-    TRY(reserve_levels(cuda, pixels * channels));
-    TRY(copy_rows(cuda, batch, images, cuda->levels));
+    if (!levels && reserve_levels(cuda, pixels * channels) < 0)
+        return convert_on_host(cuda, images, &format, pixels * channels, (CUdeviceptr)out);
+    levels = levels ? levels : cuda->levels;
+    TRY(copy_rows(cuda, batch, images, levels));
     uint64_t blocks = (pixels + BLOCK_THREADS - 1) / BLOCK_THREADS;
-    void *arguments[] = { &cuda->levels, &out, &pixels, &channels, &format };
+    void *arguments[] = { &levels, &out, &pixels, &channels, &format };
     return DRIVER(cuLaunchKernel, cuda->kernel,
                   blocks < MOST_BLOCKS ? (unsigned)blocks : MOST_BLOCKS, 1, 1, BLOCK_THREADS, 1, 1,
                   0, cuda->stream, arguments, NULL);
 }
 
-int echod_cuda_upload(struct echod_cuda *cuda, const struct echod_batch *batch, const char *field,
-                      const struct echod_format *format, void *out)
+int echod_cuda_upload_through(struct echod_cuda *cuda, const struct echod_batch *batch,
+                              const char *field, const struct echod_format *format, void *scratch,
+                              void *out)
 {
     const struct echod_tensor *images = echod_field(batch, field);
     uint32_t type = format->type;
@@ -241,7 +313,13 @@ int echod_cuda_upload(struct echod_cuda *cuda, const struct echod_batch *batch, 
     if (!images->shape[0])
         return 0;
     TRY(enter(cuda));
-    return leave(upload(cuda, batch, images, *format, out));
+    return leave(cuda, upload(cuda, batch, images, *format, (CUdeviceptr)scratch, out));
+}
+
+int echod_cuda_upload(struct echod_cuda *cuda, const struct echod_batch *batch, const char *field,
+                      const struct echod_format *format, void *out)
+{
+    return echod_cuda_upload_through(cuda, batch, field, format, NULL, out);
 }
 
 int echod_cuda_release(struct echod_cuda *cuda, struct echod_batch *batch)
@@ -251,14 +329,14 @@ int echod_cuda_release(struct echod_cuda *cuda, struct echod_batch *batch)
     int entered = enter(cuda);
     int result = entered < 0 ? entered : DRIVER(cuEventRecord, newest->copied, cuda->stream);
     int reaped = reap(cuda, result < 0 ? 0 : MOST_PENDING);
-    return entered < 0 ? entered : leave(result < 0 ? result : reaped);
+    return entered < 0 ? entered : leave(cuda, result < 0 ? result : reaped);
 }
 
 static int order_streams(struct echod_cuda *cuda, CUstream first, CUstream then)
 {
     TRY(enter(cuda));
     int result = DRIVER(cuEventRecord, cuda->handover, first);
-    return leave(result < 0 ? result : DRIVER(cuStreamWaitEvent, then, cuda->handover, 0));
+    return leave(cuda, result < 0 ? result : DRIVER(cuStreamWaitEvent, then, cuda->handover, 0));
 }
 
 int echod_cuda_after(struct echod_cuda *cuda, void *stream)

@@ -6,9 +6,7 @@
 
 #include "client/include/echod.h"
 
-#ifdef __CUDACC__
-#define PIXEL_FUNCTION __device__ static inline
-#else
+#ifndef PIXEL_FUNCTION /* the kernel has its own */
 #define PIXEL_FUNCTION static inline
 #endif
 
@@ -20,7 +18,7 @@ PIXEL_FUNCTION float normalized(uint8_t level, float mean, float std)
 PIXEL_FUNCTION uint32_t bits_of(float value)
 {
     uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
+    __builtin_memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
@@ -38,7 +36,7 @@ PIXEL_FUNCTION uint16_t to_float16(float value)
     uint32_t normal = (size - rebias + 0xfff + (size >> 13 & 1)) >> 13;
     /* Adding a half lines the mantissa up with a subnormal's, and rounds it. */
     float magnitude;
-    memcpy(&magnitude, &size, sizeof size);
+    __builtin_memcpy(&magnitude, &size, sizeof size);
     uint32_t subnormal = bits_of(magnitude + 0.5F) - bits_of(0.5F);
     uint32_t is_small = 0U - (size < least_normal), is_large = 0U - (size >= too_large);
     uint32_t half =

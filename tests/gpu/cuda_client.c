@@ -1,10 +1,11 @@
 /* Checks libechod-cuda against a running daemon's stream "train", on whichever libcuda.so.1 the
- * loader finds. With the argument "bench", it times uploads too. */
+ * loader finds. With the argument "bench", it times uploads of the stream "bench" instead. */
+#include <cuda.h>
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdbool.h>
 #include <string.h>
 
-#include "client/cuda/driver.h"
 #include "client/include/echod_cuda.h"
 #include "tests/unit/check.h"
 
@@ -15,6 +16,7 @@
 enum { STEPS = 40 };
 static const uint32_t types[] = { ECHOD_FLOAT32, ECHOD_FLOAT16, ECHOD_BFLOAT16, ECHOD_UINT8 };
 static const size_t type_bytes[] = { 4, 2, 2, 1 };
+static const char *const type_names[] = { "float32", "float16", "bfloat16", "uint8" };
 static void *library;
 
 /* A trainer as the manual describes one: two device buffers, and uploads one batch ahead. */
@@ -34,14 +36,14 @@ static struct echod_batch *next(const struct run *run)
     return batch;
 }
 
-static struct run start(size_t type, bool direct)
+static struct run start(const char *stream, size_t type, bool direct)
 {
     struct run run = { .format = {
                            types[type], { 0.485F, 0.456F, 0.406F }, { 0.229F, 0.224F, 0.225F } } };
     struct echod_options options = ECHOD_OPTIONS_INIT;
     options.echo = "{\"factor\": 3, \"at\": \"after_augment\"}";
     options.flags = direct ? ECHOD_DIRECT : 0;
-    MUST(echod_attach("train", &options, &run.trainer));
+    MUST(echod_attach(stream, &options, &run.trainer));
     MUST(echod_cuda_open(0, NULL, &run.cuda));
     struct echod_batch *batch = next(&run);
     const struct echod_tensor *images = echod_field(batch, "image");
@@ -67,6 +69,9 @@ static void upload(struct run *run, const struct echod_batch *batch, size_t step
 {
     void *out = (void *)run->buffers[step % 2]; /* NOLINT(performance-no-int-to-ptr) */
     MUST(echod_cuda_upload(run->cuda, batch, "image", &run->format, out));
+    const char *warning = echod_cuda_warning(run->cuda);
+    if (warning)
+        printf("warning: %s\n", warning);
 }
 
 static void upload_next(struct run *run, size_t step, uint8_t *wanted)
@@ -83,7 +88,7 @@ static void upload_next(struct run *run, size_t step, uint8_t *wanted)
 static void every_step_sees_its_own_batch_with_the_cpus_bits(struct random *random)
 {
     (void)random;
-    struct run run = start(check_seed % COUNT_OF(types), check_seed / COUNT_OF(types) % 2);
+    struct run run = start("train", check_seed % COUNT_OF(types), check_seed / COUNT_OF(types) % 2);
     AUTO_FREE uint8_t *wanted = allocate(STEPS + 1, run.batch_bytes);
     uint8_t *seen;
     CU(cuMemAllocHost, (void **)&seen, STEPS * run.batch_bytes);
@@ -101,10 +106,60 @@ static void every_step_sees_its_own_batch_with_the_cpus_bits(struct random *rand
     finish(&run);
 }
 
+/* As a loader's thread does, with no context of its own. The first upload pins and allocates. */
+static void *upload_some(void *argument)
+{
+    struct run *run = argument;
+    for (size_t step = 0; step < STEPS; step++) {
+        struct echod_batch *batch = next(run);
+        upload(run, batch, step);
+        MUST(echod_cuda_release(run->cuda, batch));
+    }
+    CUcontext context;
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+    CU(cuCtxGetCurrent, &context);
+    CU(cuThreadExchangeStreamCaptureMode, &mode);
+    CHECK(!context && mode == CU_STREAM_CAPTURE_MODE_GLOBAL, "the thread's state was changed");
+    return NULL;
+}
+
+static void a_capture_survives_uploads_on_another_thread(struct random *random)
+{
+    (void)random;
+    struct run run = start("train", 0, check_seed % 2);
+    pthread_t thread;
+    CUgraph graph;
+    CU(cuStreamBeginCapture, run.compute, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    CU(cuMemcpyDtoDAsync, run.buffers[0], run.buffers[1], run.batch_bytes, run.compute);
+    MUST(pthread_create(&thread, NULL, upload_some, &run));
+    MUST(pthread_join(thread, NULL));
+    CU(cuStreamEndCapture, run.compute, &graph);
+    CU(cuGraphDestroy, graph);
+    finish(&run);
+}
+
+/* Seconds for the driver's own copy of that much pinned memory. */
+static double plain_copy_seconds(const struct run *run, size_t bytes, size_t copies)
+{
+    void *memory;
+    int64_t began = 0;
+    CU(cuMemAllocHost, &memory, bytes);
+    memset(memory, 1, bytes);
+    for (size_t round = 0; round < 2; round++) {
+        began = now_ns();
+        for (size_t i = 0; i < copies; i++)
+            CU(cuMemcpyHtoDAsync, run->buffers[0], memory, bytes, run->compute);
+        CU(cuStreamSynchronize, run->compute);
+    }
+    double seconds = (double)(now_ns() - began) / SECOND / (double)copies;
+    CU(cuMemFreeHost, memory);
+    return seconds;
+}
+
 static void bench(size_t type, bool direct)
 {
-    enum { WARM_UP = 10, UPLOADS = 200 };
-    struct run run = start(type, direct);
+    enum { WARM_UP = 5, UPLOADS = 50 };
+    struct run run = start("bench", type, direct);
     struct echod_batch *batch = next(&run);
     int64_t began = 0;
     for (size_t step = 0; step <= WARM_UP + UPLOADS; step++) {
@@ -116,8 +171,12 @@ static void bench(size_t type, bool direct)
         }
     }
     double seconds = (double)(now_ns() - began) / SECOND / UPLOADS;
-    printf("%zu bytes a value%s: %.3f ms a batch, %.0f images/s\n", type_bytes[type],
-           direct ? ", direct" : "", seconds * 1e3, echod_batch_info(batch)->rows / seconds);
+    size_t bytes = run.batch_bytes / type_bytes[type];
+    double plain = plain_copy_seconds(&run, bytes, UPLOADS);
+    printf("%s%s: %.0f images/s, %.1f GB/s, %.2f of a plain copy's %.1f GB/s\n", type_names[type],
+           direct ? ", direct" : "", echod_batch_info(batch)->rows / seconds,
+           (double)bytes / seconds / 1e9, plain / seconds, (double)bytes / plain / 1e9);
+    fflush(stdout);
     MUST(echod_cuda_release(run.cuda, batch));
     finish(&run);
 }
@@ -137,8 +196,12 @@ int main(int argc, char **argv)
     CHECK(echod_cuda_open(999, NULL, &first) < 0 && strstr(echod_cuda_error(), "cuDeviceGet"),
           "no error");
 
+    if (argc > 1 && !strcmp(argv[1], "bench")) {
+        for (size_t i = 0; i < 2 * COUNT_OF(types); i++)
+            bench(i % COUNT_OF(types), i / COUNT_OF(types));
+        return 0;
+    }
     RUN(every_step_sees_its_own_batch_with_the_cpus_bits, 2 * COUNT_OF(types));
-    for (size_t i = 0; argc > 1 && !strcmp(argv[1], "bench") && i < 2 * COUNT_OF(types); i++)
-        bench(i % COUNT_OF(types), i / COUNT_OF(types));
+    RUN(a_capture_survives_uploads_on_another_thread, 2);
     return 0;
 }

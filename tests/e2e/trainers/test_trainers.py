@@ -242,16 +242,3 @@ def test_the_c_example_learns(daemon, tmp_path):
     command = [BUILD / "client/examples/train", "train", "1", "test"]
     output = subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
     assert output.split()[-1] == "100.0%"
-
-
-@pytest.mark.parametrize("pins", ["all", "writable"])
-def test_the_cuda_library_against_a_driver_that_finishes_copies_late(daemon, train, pins):
-    if not (BUILD / "tests/gpu/cuda_client").exists():
-        pytest.skip("built without nvcc")
-    daemon.put("train", **train)
-    env = {"ECHOD_DIR": str(daemon.folder), "LD_LIBRARY_PATH": str(BUILD / "tests/gpu/.libs")}
-    env |= {"DOUBLE_PINS": pins} if pins == "writable" else {}
-    result = subprocess.run(
-        [BUILD / "tests/gpu/cuda_client"], env={**os.environ, **env}, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stdout + result.stderr

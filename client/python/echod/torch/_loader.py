@@ -15,13 +15,16 @@ from .._tasks import Task
 from ..batch import Batch, Lease, Unpacker
 from ..errors import Error
 from . import _frameworks
-from ._convert import Converter, CudaConverter
+from ._convert import Converter
+from ._gpu import CudaConverter
 from ._prefetch import Prefetcher
+from ._transform import Transform
 
 
 class _Made(NamedTuple):
     receive: Callable[[], Any]
     rows: Batch
+    awaits_transform: bool
 
 
 class _Ahead(NamedTuple):
@@ -37,7 +40,8 @@ class Loader(_frameworks.Loader):
 
     Images are [B, C, H, W] in channels_last. Unless `dtype` is uint8, they are scaled to 0..1 and
     then normalised. `transform` gets that tuple and returns what the loop gets. With it, or with a
-    CUDA device, each batch is made on another thread during the step before it.
+    CUDA device, each batch is made on another thread during the step before it. A transform that
+    draws from torch's generators runs between steps instead, with those seeded for its batch.
     """
 
     def __init__(
@@ -53,7 +57,8 @@ class Loader(_frameworks.Loader):
     ) -> None:
         if isinstance(dtype, str):  # the stream's setting, for a token file
             settings["dtype"], dtype = dtype, torch.float32
-        self.dtype, self._mean, self._std, self._transform = dtype, mean, std, transform
+        self.dtype, self._mean, self._std = dtype, mean, std
+        self._transform = None if transform is None else Transform(transform)
         self._has_own_device = device is not None
         self._make_converter(torch.device("cpu" if device is None else device))
         self._prefetcher = Prefetcher()
@@ -72,7 +77,6 @@ class Loader(_frameworks.Loader):
         on_gpu = device.type == "cuda"
         kind = CudaConverter if on_gpu else Converter
         self._converter = kind(device, self.dtype, self._mean, self._std)
-        self.device = self._converter.device
         self._works_ahead = on_gpu or self._transform is not None
 
     def _place_on(self, device: torch.device) -> None:
@@ -85,6 +89,10 @@ class Loader(_frameworks.Loader):
             self._unpacker = Unpacker(self._attachment.field_names, self._converter.image_maker)
 
     @property
+    def device(self) -> torch.device:
+        return self._converter.device
+
+    @property
     def latest(self) -> Batch | None:
         """The `step`, `ids`, `uses` and `bad` of the batch that was yielded last."""
         return self._latest
@@ -93,38 +101,63 @@ class Loader(_frameworks.Loader):
         batch = self._unpacker.unpack(lease, copy)
         return self._converter.assemble(batch.take_fields(), lease), batch
 
+    def _transform_alone(self, attachment: Attachment, step: int) -> Callable[[Any], Any]:
+        """Call on the thread that trains. The result may run on another while that one waits."""
+        assert self._transform is not None
+        if self._evaluation and attachment.epoch_steps:
+            step %= attachment.epoch_steps  # its loops are all alike
+        key = (self._seed, attachment.request.place.rank, step)
+        return self._transform.alone(key, self.device)
+
     def _make_ahead(self, attachment: Attachment, step: int, timing: tuple[int, int]) -> _Ahead:
+        transform: Callable[[Any], Any] | None = None
+        if self._transform and self._transform.draws is None:
+            transform = self._transform_alone(attachment, step)
+        elif self._transform and not self._transform.draws:
+            transform = self._transform.function
+
         def make(task: Task[_Made | None]) -> _Made | None:
             taken = attachment.take(step, task, timing)
             if taken is None:
                 return None
             with self._converter.working():
                 value, rows = self._convert(*taken)
-                value = self._transform(value) if self._transform else value
-                return _Made(self._converter.handover(value), rows)
+                if transform is not None:
+                    self._converter.follow_training()
+                    value = transform(value)
+                awaits_transform = transform is None and self._transform is not None
+                return _Made(self._converter.handover(value), rows, awaits_transform)
 
         ahead = _Ahead(step, Task(make))
         self._prefetcher.submit(ahead.task)
         self._ahead = ahead
         return ahead
 
-    def _receive_ahead(self, attachment: Attachment, step: int) -> _Made:
+    def _receive_ahead(self, attachment: Attachment, step: int) -> tuple[Any, Batch]:
         asked_at, ahead = time.monotonic_ns(), self._ahead
+        self._converter.note_request()
         if not ahead or ahead.step != step or ahead.task.cancelled or self._pid != os.getpid():
             ahead = self._make_ahead(attachment, step, (0, 0))
         waited = not ahead.done()
-        made, now = ahead.task.result(), time.monotonic_ns()
+        made, made_at = ahead.task.result(), time.monotonic_ns()
         if made is None:
             raise Error("this loader is closed")
-        busy = asked_at - self._handed_at if self._handed_at else 0
-        self._make_ahead(attachment, step + 1, (busy, now - asked_at if waited else 0))
+        # A wait that the GPU works through is part of the step.
+        idle = self._converter.idle_ns(made_at - asked_at) if waited or made.awaits_transform else 0
+        value = made.receive()
+        if made.awaits_transform:
+            value = self._transform_alone(attachment, step)(value)
+        now = time.monotonic_ns()
+        if idle and made.awaits_transform:
+            idle += now - made_at
+        busy = now - self._handed_at - idle if self._handed_at else 0
+        self._make_ahead(attachment, step + 1, (busy, idle))
         self._handed_at = now
-        return made
+        return value, made.rows
 
     def _produce(self, attachment: Attachment, step: int) -> tuple[Any, Batch]:
         if self._works_ahead:
-            receive, rows = self._receive_ahead(attachment, step)
-            value = receive()
+            value, rows = self._receive_ahead(attachment, step)
         else:
             taken = attachment.take(step)
             assert taken is not None
