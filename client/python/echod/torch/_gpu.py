@@ -37,7 +37,7 @@ def _tensors_in(value: object) -> Iterator[torch.Tensor]:
 
 
 def _mark(stream: torch.cuda.Stream) -> torch.cuda.Event:
-    event = torch.cuda.Event(enable_timing=True)
+    event = torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
     event.record(stream)
     return event
 
@@ -69,7 +69,7 @@ class CudaConverter(Converter):
     def _open(self) -> None:
         self._device = self.device
         # torch reuses the streams of a pool. In the usual one, a graph might be captured on ours.
-        self._stream = torch.cuda.Stream(self._device, priority=-1)
+        self._stream = torch.cuda.Stream(self._device, priority=-1)  # type: ignore[no-untyped-call]
         try:
             self._uploader = _cuda.Uploader(self._device.index, self._stream.cuda_stream)
         except Error as cause:
@@ -92,7 +92,7 @@ class CudaConverter(Converter):
         self._asked = _mark(torch.cuda.current_stream(self._device))
 
     def idle_ns(self, waited_ns: int) -> int:
-        if not waited_ns or not self._asked or not self._asked.query():
+        if not waited_ns or not self._asked or not self._asked.query():  # type: ignore[no-untyped-call]
             return 0
         now = _mark(torch.cuda.current_stream(self._device))
         now.synchronize()  # at once, as the stream is empty

@@ -24,7 +24,7 @@ class Transform:
         generators = [torch.default_generator]
         if device.type == "cuda":
             generators.append(torch.cuda.default_generators[device.index])
-        elif torch.cuda.is_initialized():
+        elif torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             generators.append(torch.cuda.default_generators[torch.cuda.current_device()])
         seed = int.from_bytes(hashlib.sha256(repr(key).encode()).digest()[:7], "little")
         return functools.partial(self._run_seeded, generators, seed)
