@@ -17,7 +17,7 @@ tests_e2e_faulty_echod_LDFLAGS = \
 # Needs a build by clang --with-sanitizers=fuzzer-no-link,address,undefined.
 EXTRA_PROGRAMS = tests/fuzz/fuzzer
 tests_fuzz_fuzzer_SOURCES = \
-	tests/fuzz/files.c tests/fuzz/fuzzer.c tests/fuzz/image.c \
+	tests/fuzz/files.c tests/fuzz/fuzzer.c tests/fuzz/image.c tests/fuzz/parquet.c \
 	tests/fuzz/jpeg.c tests/fuzz/targets.h tests/fuzz/texts.c \
 	tests/fuzz/trainer.c
 tests_fuzz_fuzzer_LDFLAGS = -XCClinker -fsanitize=fuzzer

@@ -30,7 +30,7 @@ static void read_samples(const struct source *source, const struct stream_config
     walk_end(&walk);
 }
 
-static void open_stream(const char *settings)
+void fuzz_stream(const char *settings)
 {
     struct error err;
     struct source *source;
@@ -71,15 +71,15 @@ void fuzz_tar(const uint8_t *data, size_t size)
         snprintf((char *)block + 148, 8, "%06o", sum);
     }
     fuzz_write("input.tar", tar, size);
-    open_stream(EVALUATION("\"source\": \"input.tar\""));
-    open_stream(EVALUATION("\"source\": \"input.tar\", \"order\": \"shards\", " ANY_FIELDS));
+    fuzz_stream(EVALUATION("\"source\": \"input.tar\""));
+    fuzz_stream(EVALUATION("\"source\": \"input.tar\", \"order\": \"shards\", " ANY_FIELDS));
 }
 
 void fuzz_tfrecord(const uint8_t *data, size_t size)
 {
     fuzz_write("input.tfrecord", data, size);
-    open_stream(EVALUATION("\"source\": \"input.tfrecord\""));
-    open_stream(EVALUATION("\"source\": \"input.tfrecord\", \"order\": \"shards\""));
+    fuzz_stream(EVALUATION("\"source\": \"input.tfrecord\""));
+    fuzz_stream(EVALUATION("\"source\": \"input.tfrecord\", \"order\": \"shards\""));
 }
 
 void fuzz_example(const uint8_t *data, size_t size)
@@ -92,22 +92,22 @@ void fuzz_example(const uint8_t *data, size_t size)
     memcpy(mempcpy(record + TFRECORD_HEADER_BYTES, data, size),
            &(uint32_t){ tfrecord_checksum(data, size) }, 4);
     fuzz_write("input.tfrecord", record, total);
-    open_stream(EVALUATION("\"source\": \"input.tfrecord\""));
-    open_stream(EVALUATION("\"source\": \"input.tfrecord\", " ANY_FIELDS));
+    fuzz_stream(EVALUATION("\"source\": \"input.tfrecord\""));
+    fuzz_stream(EVALUATION("\"source\": \"input.tfrecord\", " ANY_FIELDS));
 }
 
 void fuzz_tokens(const uint8_t *data, size_t size)
 {
     fuzz_write("input.bin", data, size);
-    open_stream(EVALUATION("\"source\": \"input.bin\", \"sequence_length\": 4"));
+    fuzz_stream(EVALUATION("\"source\": \"input.bin\", \"sequence_length\": 4"));
     fuzz_write("megatron.idx", data, size);
-    open_stream(EVALUATION("\"source\": \"megatron.bin\", \"sequence_length\": 4"));
+    fuzz_stream(EVALUATION("\"source\": \"megatron.bin\", \"sequence_length\": 4"));
 }
 
 void fuzz_coco(const uint8_t *data, size_t size)
 {
     fuzz_write("annotations/instances_train2017.json", data, size);
-    open_stream(
+    fuzz_stream(
         EVALUATION("\"source\": \"annotations/instances_train2017.json\", \"augment\": \"ssd\""));
 }
 

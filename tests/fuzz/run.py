@@ -18,10 +18,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from formats import example, npy, tfrecords, write_coco
 from harness import Daemon, encode, picture, take, write_shard
 from image_files import image_files
+from parquet_files import assorted, photos, write
 
 FINDINGS = Path(__file__).with_name("findings")
 IMAGE = encode(picture(0, (8, 8)), optimize=True)
@@ -76,6 +78,30 @@ def examples():
     yield example({"image": IMAGE, "label": [3]})
     yield example({"image/encoded": IMAGE, **sides, "image/object/class/label": [1, 2]}, False)
     yield example({"npy": [1.5, 2], "cls": [-1], "text": [b"a", b"b"]})
+
+
+def parquet_seeds(folder):
+    def seed(table, **options):
+        options = {"compression": "none", "write_statistics": False, **options}
+        return Path(write(folder / "seed.parquet", table, **options)).read_bytes()
+
+    table = assorted(9)
+    for i, name in enumerate(table.column_names):
+        yield seed(table.select([name]), store_schema=False, data_page_version=f"{i % 2 + 1}.0")
+    for encoding, names in {
+        "DELTA_BINARY_PACKED": ["long"],
+        "DELTA_LENGTH_BYTE_ARRAY": ["name"],
+        "DELTA_BYTE_ARRAY": ["name", "price"],
+        "BYTE_STREAM_SPLIT": ["single", "price"],
+        "RLE": ["flag"],
+    }.items():
+        options = {"use_dictionary": False, "column_encoding": encoding, "store_schema": False}
+        yield seed(table.select(names), **options)
+    for codec in ("none", "snappy", "gzip", "brotli", "lz4", "zstd"):
+        yield seed(photos([IMAGE] * 3, [0, 1, 0], "ab"), compression=codec, row_group_size=2)
+    large = pa.table({"text": ["word " * 1800, "x" * 9000], "label": [["a"], ["b", "a"]]})
+    yield seed(large, use_dictionary=False, store_schema=False)
+    yield seed(large, compression="snappy", store_schema=False)
 
 
 def trainer_seeds(folder):
@@ -148,6 +174,7 @@ def make_seeds(folder):
             npy(np.arange(64, dtype="u2")),
         ],
         "coco": [write_coco(folder, 3)[0].read_bytes()],
+        "parquet": list(parquet_seeds(folder)),
         "index": indexes,
         "pattern": [b"a-{000..012}.tar", b"{a,b{1..9..2}}/{z..w}{x}"],
         "settings": [json.dumps(each).encode() for each in settings],

@@ -11,7 +11,8 @@
     X(tar)                                                                                         \
     X(tfrecord)                                                                                    \
     X(example)                                                                                     \
-    X(tokens) X(coco) X(index) X(pattern) X(settings) X(state) X(protocol) X(jpeg) X(image)
+    X(tokens)                                                                                      \
+    X(coco) X(index) X(pattern) X(settings) X(state) X(protocol) X(jpeg) X(image) X(parquet)
 #define DECLARE_TARGET(name) void fuzz_##name(const uint8_t *data, size_t size);
 FUZZ_TARGETS(DECLARE_TARGET)
 
@@ -24,5 +25,7 @@ const char *fuzz_path(const char *name);
 void fuzz_write(const char *name, const void *bytes, size_t length);
 /* A part of an image of that size. */
 struct region fuzz_region(struct random *random, int32_t width, int32_t height);
+/* Makes a stream, unless its source is refused, and reads its first samples. */
+void fuzz_stream(const char *settings);
 /* Returns null for settings that are refused. */
 struct stream_config *fuzz_config(const char *text, size_t length);
