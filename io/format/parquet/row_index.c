@@ -75,13 +75,18 @@ static void *shrink(void *memory, size_t bytes)
     return smaller ? smaller : memory;
 }
 
+static bool has_room(struct indexing *indexing, uint64_t bytes)
+{
+    return atomic_fetch_add(&indexing->bytes, bytes) + bytes <= indexing->most_bytes;
+}
+
 /* -E2BIG, with no message, means that the index can't be had. */
 static int scan_rows(struct indexing *indexing, struct scan *scan, struct error *err)
 {
     struct row_index *index = scan->index;
     TRY(parquet_rows_start(&scan->rows, 0, true, err));
     uint32_t count = scan->rows.footer.rows;
-    if ((indexing->bytes += count * sizeof *index->rows) > indexing->most_bytes)
+    if (!has_room(indexing, count * sizeof *index->rows))
         return -E2BIG;
     if (!(index->rows = calloc(count, sizeof *index->rows)))
         return fail_memory(err);
@@ -98,7 +103,7 @@ static int scan_rows(struct indexing *indexing, struct scan *scan, struct error 
                        index->cells);
         uint64_t added = index->sums.cell_bytes - before.cell_bytes +
                          (index->sums.pieces - before.pieces) * sizeof *index->pieces;
-        if ((indexing->bytes += added) > indexing->most_bytes)
+        if (!has_room(indexing, added))
             return -E2BIG;
     }
     index->cells = shrink(index->cells, index->sums.cell_bytes);
