@@ -19,14 +19,16 @@ AM_CONDITIONAL([AARCH64], [test "$host_cpu" = aarch64])
 
 PKG_CHECK_MODULES([DEPS], [liburing >= 2.1 libjpeg >= 2.1 libmicrohttpd >= 0.9.71 jansson >= 2.14
     libbrotlidec libcurl >= 7.75 libdeflate liblz4 libpng libtiff-4 libwebp libwebpdemux
-    libzstd >= 1.4 snappy zlib], [],
+    libzstd >= 1.4 snappy yaml-0.1 zlib expat libcrypto >= 1.1], [],
     [AC_MSG_ERROR([$DEPS_PKG_ERRORS
 echod needs liburing, libjpeg-turbo, libmicrohttpd, jansson, libcurl, libdeflate, libpng, libtiff,
-libwebp, brotli, lz4, snappy, zstd and zlib, with their headers.
+libwebp, libyaml, OpenSSL, Expat, brotli, lz4, snappy, zstd and zlib, with their headers.
 ./bootstrap build installs them, or lists the packages.])])
 dnl giflib has no pkg-config file of its own.
 AC_CHECK_LIB([gif], [DGifExtensionToGCB], [DEPS_LIBS="$DEPS_LIBS -lgif"],
     [AC_MSG_ERROR([echod needs giflib 5, with its header.])])
+AC_CHECK_HEADER([csv.h], [DEPS_LIBS="$DEPS_LIBS -lcsv"],
+    [AC_MSG_ERROR([echod needs libcsv, with its header. ./bootstrap build installs it.])])
 
 WARNING_CFLAGS="-Wall -Werror=switch -Wextra -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes -Wmissing-prototypes"
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
