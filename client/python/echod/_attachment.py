@@ -17,6 +17,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from . import _api, _native, _ranks
+from ._machines import Machines
 from ._tasks import WAIT_SECONDS, Task, interruptibly
 from .batch import Lease
 from .errors import Error, StallWarning
@@ -67,7 +68,8 @@ class Attachment:
     or that an interruption kept from the user."""
 
     def __init__(self, request: Request, state: bytes | None = None) -> None:
-        self._trainer: _Trainer | None = interruptibly(lambda: _attach(request, state))
+        self._machines = machines = Machines(request.place, state)
+        self._trainer: _Trainer | None = interruptibly(lambda: _attach(request, machines.state))
         self._fd: int = _native.fd(self._open())
         self.step: int = _native.step(self._open())
         info = self._info()
@@ -99,7 +101,8 @@ class Attachment:
 
     def state(self) -> dict[str, Any]:
         step = self.step  # first, so that the journal has all retunes of the steps before it
-        return {**json.loads(_native.save_state(self._open())), "step": step}
+        state = {**json.loads(_native.save_state(self._open())), "step": step}
+        return self._machines.complete(state, self.request.job)
 
     def seek(self, step: int) -> None:
         _native.check(_native.seek(self._open(), step))
@@ -147,6 +150,8 @@ class Attachment:
         _native.check(_native.seek(self._open(), step))
         if ask() < 0 and not self._wait_for(ask, task):
             return None
+        if self._machines.has_readers:
+            self._machines.post(_native.save_state(self._open()), self.request.job)
         if not self.epoch_steps:
             info = self._info()
             self.samples, self.epoch_steps = info.samples, info.epoch_steps
