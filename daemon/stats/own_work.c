@@ -31,6 +31,7 @@ void own_work_add(const struct own_work_meter *meter, const struct ranks *ranks,
         flow = trainer->flow;
         workers += MAX(trainer->own_workers.count, 1);
         trainers++;
+        supply->echoes_are_copies = !trainer->own_workers.redoes;
     }
     if (!flow)
         return;
@@ -40,7 +41,9 @@ void own_work_add(const struct own_work_meter *meter, const struct ranks *ranks,
         *supply = (struct supply){ .pace = supply->pace,
                                    .samples_per_step = MAX(samples, 1),
                                    .workers = workers,
-                                   .union_ratio = 1 };
+                                   .union_ratio = 1,
+                                   .echoes_are_copies = supply->echoes_are_copies,
+                                   .lacks_read_point = true };
     }
     /* The two kinds of worker share the cores, so their times add up. */
     double scale = samples / supply->samples_per_step * supply->workers / workers;

@@ -119,4 +119,8 @@ void advice_write(char *out, const struct supply *supply, const struct echo_stat
         advise_on_bursts(out, &supply->pace);
     else
         advise_when_waiting(out, supply, state, limit);
+    if (supply->pace.known && state && supply->echoes_are_copies &&
+        (limit != LIMIT_TRAINER || current.factor > 1))
+        text_append(out, ADVICE_BYTES,
+                    "; echoes are exact copies until random augmentation moves to per_use");
 }

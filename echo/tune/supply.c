@@ -20,6 +20,8 @@ const char *const bottleneck_names[] = { "read", "decode", "augment", "trainer" 
 
 struct step_cost supply_cost(const struct supply *supply, struct echo_choice choice)
 {
+    if (choice.point == AFTER_READ && supply->lacks_read_point)
+        choice.point = AFTER_DECODE;
     double echoes = 1 - 1 / choice.factor;
     double undecoded = choice.point == AFTER_READ ? 0 : echoes * (1 - supply->redecode);
     double decode = supply->decode, reuse = supply->copy;
@@ -106,7 +108,8 @@ struct echo_choice supply_choose(const struct supply *supply, const struct choic
             smallest_factor = MIN(smallest_factor, choices[point].factor);
     }
     for (point = AFTER_READ; point < last; point++) {
-        bool lacking = point == AFTER_CROP && !supply->has_crop_point;
+        bool lacking = (point == AFTER_CROP && !supply->has_crop_point) ||
+                       (point == AFTER_READ && supply->lacks_read_point);
         /* after_read gives the same batches as after_decode, so it is worth no loss of speed. */
         bool starved = isinf(smallest_factor) && point != AFTER_READ;
         double tolerance = starved ? STARVED_SPEED_TOLERANCE : SPEED_TOLERANCE;

@@ -20,6 +20,8 @@ struct supply {
     double copy;
     double union_ratio; /* decoding for several crops, over decoding for one */
     bool has_crop_point;
+    bool lacks_read_point;  /* nothing can be kept before decoding, as in users' own code */
+    bool echoes_are_copies; /* users' code has nothing that runs for each use */
 
     /* Shares of echoes that lack of memory sends back to the source, or to the decoder. */
     double reread, redecode;
