@@ -2,5 +2,6 @@
 
 from ._loader import Loader
 from ._views import Dataset, Sampler
+from .dataloader import DataLoader
 
-__all__ = ["Dataset", "Loader", "Sampler"]
+__all__ = ["DataLoader", "Dataset", "Loader", "Sampler"]
