@@ -1,6 +1,8 @@
 /* The one interface through which the API reaches streams. Calls come from any thread, may block,
  * and arrive with their bodies already parsed and checked. */
 #pragma once
+#include <poll.h>
+
 #include "base/caller.h"
 #include "config/echo_settings.h"
 #include "config/stream_settings.h"
@@ -25,7 +27,19 @@ enum api_action {
     API_ASSET,
 };
 
+/* A client's socket, with the events that show that it has gone. Zero where there is none. */
+struct api_client {
+    int fd;
+    short gone;
+};
+
+static inline bool api_client_has_gone(const struct api_client *client)
+{
+    return client->gone && poll(&(struct pollfd){ client->fd, client->gone, 0 }, 1, 0) > 0;
+}
+
 struct api_call {
+    struct api_client client;
     enum api_action action;
     struct caller caller;
     uint64_t config_hash;         /* of its settings in the config file, for a stream from there */
@@ -39,7 +53,8 @@ struct api_call {
 enum { API_CREATED = 1 };
 
 /* Returns 0, API_CREATED or a negative errno: ENOENT for an unknown stream or job, EBUSY for a
- * conflict, EPERM for a lack of rights, EBADMSG for a source that can't be used, EINVAL for another
+ * conflict, ECANCELED for a creation that was given up, ERESTART once the daemon stops,
+ * EPERM for a lack of rights, EBADMSG for a source that can't be used, EINVAL for another
  * fault of the caller's. */
 struct api_backend {
     int (*serve)(void *context, struct api_call *call, json_t **reply, struct error *err);

@@ -80,6 +80,7 @@ static const struct figure status_figures[] = {
     { "streams", "integer", "Streams", "streams" },
     { "trainers", "integer", "Attached trainers", "trainers" },
     { "indexing", "Indexing[]", "Streams that are being made", NULL },
+    { "failed", "Failed[]", "Saved and configured streams that can't be opened", NULL },
     { "memory", "Memory", "In bytes", NULL },
     { 0 },
 };
@@ -88,6 +89,13 @@ static const struct figure indexing_figures[] = {
     { "name", "string", "Of the stream", NULL },
     { "done_bytes", "integer", "Of the shards indexed so far", NULL },
     { "total_bytes", "integer", "Of all its shards", NULL },
+    { 0 },
+};
+
+static const struct figure failed_figures[] = {
+    { "name", "string", "Of the stream, which is tried again until it is deleted or replaced",
+      NULL },
+    { "message", "string", "Why the latest attempt failed", NULL },
     { 0 },
 };
 
@@ -236,31 +244,19 @@ static const struct figure picture_figures[] = {
 };
 
 const struct figure_table figure_tables[] = {
-    { "Health", health_figures },
-    { "Object", object_figures },
-    { "Deleted", deleted_figures },
-    { "Error", error_figures },
-    { "Cause", cause_figures },
-    { "Ticket", ticket_figures },
-    { "Status", status_figures },
-    { "Indexing", indexing_figures },
-    { "Memory", memory_figures },
-    { "Streams", streams_figures },
-    { "Info", info_figures },
-    { "Echo", echo_figures },
-    { "JobEcho", job_echo_figures },
-    { "Change", change_figures },
-    { "Stats", stats_figures },
-    { "Stages", stages_figures },
-    { "Stage", stage_figures },
-    { "Store", store_figures },
-    { "Job", job_figures },
-    { "Trainer", trainer_figures },
-    { "BadSample", bad_sample_figures },
-    { "Preview", preview_figures },
-    { "Sample", sample_figures },
-    { "Picture", picture_figures },
-    { 0 },
+    { "Health", health_figures },   { "Object", object_figures },
+    { "Deleted", deleted_figures }, { "Error", error_figures },
+    { "Cause", cause_figures },     { "Ticket", ticket_figures },
+    { "Status", status_figures },   { "Indexing", indexing_figures },
+    { "Failed", failed_figures },   { "Memory", memory_figures },
+    { "Streams", streams_figures }, { "Info", info_figures },
+    { "Echo", echo_figures },       { "JobEcho", job_echo_figures },
+    { "Change", change_figures },   { "Stats", stats_figures },
+    { "Stages", stages_figures },   { "Stage", stage_figures },
+    { "Store", store_figures },     { "Job", job_figures },
+    { "Trainer", trainer_figures }, { "BadSample", bad_sample_figures },
+    { "Preview", preview_figures }, { "Sample", sample_figures },
+    { "Picture", picture_figures }, { 0 },
 };
 
 const struct figure *figures_named(const char *name)

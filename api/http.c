@@ -127,8 +127,11 @@ static enum MHD_Result handle(void *context, struct MHD_Connection *connection, 
     }
 
     struct error err;
+    /* Over a unix socket, a client that has only stopped sending can be told from one that left. */
+    struct api_client client = { visit_of(connection)->fd, server->over_tcp ? POLLRDHUP : POLLHUP };
     struct api_request request = { method,         path,           upload->bytes,
-                                   upload->length, upload->caller, server->over_tcp };
+                                   upload->length, upload->caller, server->over_tcp,
+                                   client };
     if (upload->failure == ENOKEY)
         error_set(&err, ENOKEY,
                   "this needs \"Authorization: Bearer TOKEN\", with the file \"token\" in the "

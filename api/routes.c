@@ -46,6 +46,7 @@ const struct failure failures[] = {
     { ENOENT, MHD_HTTP_NOT_FOUND, "not_found" },
     { EOPNOTSUPP, MHD_HTTP_METHOD_NOT_ALLOWED, "method_not_allowed" },
     { EBUSY, MHD_HTTP_CONFLICT, "conflict" },
+    { ECANCELED, MHD_HTTP_CONFLICT, "cancelled" },
     { EMSGSIZE, 413, "too_large" },
     { EBADMSG, 422, "bad_source" },
     { ENOMEM, MHD_HTTP_SERVICE_UNAVAILABLE, "out_of_memory" },
@@ -192,7 +193,7 @@ static int perform(struct api *api, const struct api_request *request, struct ap
 
 struct api_response routes_serve(struct api *api, const struct api_request *request)
 {
-    struct api_call call = { .caller = request->caller };
+    struct api_call call = { .client = request->client, .caller = request->caller };
     struct api_response response;
     const struct route *route = NULL;
     char allow[sizeof response.allow] = "";
@@ -202,6 +203,9 @@ struct api_response routes_serve(struct api *api, const struct api_request *requ
     if (result >= 0)
         result = perform(api, request, &call, &reply, &err);
     stream_config_free(call.config);
+    /* With no reply, a client takes the daemon for gone, and waits for the next. */
+    if (result == -ERESTART)
+        return (struct api_response){ 0 };
     if (result < 0) {
         response = routes_refuse(&err);
         memcpy(response.allow, allow, sizeof allow);

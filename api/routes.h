@@ -14,12 +14,13 @@ struct api_request {
     size_t body_bytes;
     struct caller caller;
     bool over_tcp;
+    struct api_client client;
 };
 
 struct api_response {
     unsigned status;
     const char *type;
-    char *text;     /* the caller frees it; null when memory ran out */
+    char *text;     /* the caller frees it; null hangs up */
     char allow[48]; /* the methods that the path takes, with status 405 */
 };
 

@@ -15,3 +15,10 @@ static inline struct caller caller_of_user(uid_t user)
     bool trusted = user == 0 || user == geteuid();
     return (struct caller){ user, trusted, trusted };
 }
+
+/* How much a caller may hold of something that can't be taken back, where `left` is what the other
+ * users have left of it. With half, there is always some for the next user. */
+static inline size_t caller_share(const struct caller *caller, size_t left)
+{
+    return caller->admin ? left : left / 2;
+}

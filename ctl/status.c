@@ -64,6 +64,8 @@ static void print_status(const json_t *status, bool with_advice)
     json_array_foreach (json_object_get(status, "indexing"), index, one)
         print_line("indexing %s: %.0f%%", text_at(one, "name"),
                    100 * number_at(one, "done_bytes") / MAX(number_at(one, "total_bytes"), 1));
+    json_array_foreach (json_object_get(status, "failed"), index, one)
+        print_line("failed %s: %s", text_at(one, "name"), text_at(one, "message"));
     json_object_foreach (streams, name, one)
         width = MAX(width, (int)strlen(name));
     putchar('\n');

@@ -18,6 +18,7 @@
 #include "io/codec/quarantine.h"
 
 enum { EXIT_USAGE = 2, STOP_SECONDS = 5 };
+#define RESTORING_PATIENCE_NS (2 * SECOND)
 
 struct program {
     struct options options;
@@ -31,6 +32,7 @@ struct program {
     pthread_t reloader;
     atomic_bool reloading;
     struct watch stop, owner;
+    struct timer ready;
     volatile sig_atomic_t serving;
 };
 
@@ -202,6 +204,26 @@ static int watch_owner(struct daemon *daemon, struct error *err)
     return 0;
 }
 
+/* The daemon serves already. But whoever has waited for this word expects healthy streams to be
+ * listed, so they get a moment. */
+static void announce_readiness(struct timer *timer)
+{
+    const struct options *options = &program.options;
+    struct daemon *daemon = program.daemon;
+    LIST_EACH (const struct making, making, &daemon->streams.making, link) {
+        if (making->state == MAKING_RESTORING &&
+            now_ns() < daemon->started_at + RESTORING_PATIENCE_NS) {
+            timer_request(loop_timers(daemon->loop), timer, now_ns() + 5 * MILLISECOND);
+            return;
+        }
+    }
+    log_info("version %s ready in %s: %u workers, %s, %s, %s of memory", PACKAGE_VERSION,
+             options->runtime_dir, options->threads,
+             read_backend_names[daemon->streams.host.read_backend], isa_names[daemon->isa],
+             text_size(options->memory).text);
+    systemd_notify("READY=1");
+}
+
 static int serve(struct error *err)
 {
     const struct options *options = &program.options;
@@ -211,7 +233,7 @@ static int serve(struct error *err)
         printf("%s: fine\n", options->config_path);
         return 0;
     }
-    /* Clients can connect from here on, and wait until the streams are ready. */
+    /* Clients can connect from here on, and wait until the loop runs. */
     TRY(sockets_open(&program.sockets, options, passed, err));
     if (options->background)
         TRY(go_to_background(err));
@@ -233,13 +255,12 @@ static int serve(struct error *err)
         return fail(err, errno, "cannot watch for signals: %m");
     TRY(listener_start(&daemon->listener, program.sockets.data_fd, err));
     program.serving = true;
-    systemd_start_watchdog(daemon->loop);
     TRY(start_api(err));
-    log_info("version %s ready in %s: %u workers, %s, %s, %s of memory", PACKAGE_VERSION,
-             options->runtime_dir, options->threads,
-             read_backend_names[daemon->streams.host.read_backend], isa_names[daemon->isa],
-             text_size(options->memory).text);
-    systemd_notify("READY=1");
+    loop_lock(daemon->loop);
+    systemd_start_watchdog(daemon->loop);
+    timer_init(&program.ready, announce_readiness);
+    timer_request(loop_timers(daemon->loop), &program.ready, 0);
+    loop_unlock(daemon->loop);
     loop_run(daemon->loop);
     return 0;
 }
@@ -259,6 +280,9 @@ int main(int argc, char **argv)
         log_error("%s", err.message);
 
     sockets_unlink(&program.sockets);
+    /* A thread that is stuck in a read would outlive what it uses, so nothing can be freed. */
+    if (program.service.daemon && !service_stop(&program.service))
+        _exit(result < 0 ? status : EXIT_SUCCESS);
     if (atomic_exchange(&program.reloading, false)) {
         sem_post(&program.reloads);
         pthread_join(program.reloader, NULL);

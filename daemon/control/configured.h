@@ -5,7 +5,8 @@
 
 /* Checks the streams' settings, and with `find_sources` that their files are there. */
 int configured_check(const struct options *options, bool find_sources, struct error *err);
-/* Before the loop runs. A stream of the config file that can't be made is an error. */
+/* Before the loop runs. Each stream is opened on a thread of its own, so none waits for another,
+ * and one that fails is tried again until it is deleted or replaced. */
 int configured_open(struct service *service, const struct options *options, struct error *err);
 /* From another thread than the loop's. A broken file changes nothing. */
 int configured_reload(struct service *service, const struct options *running, struct error *err);

@@ -4,14 +4,10 @@
 #include <string.h>
 
 #include "base/random.h"
+#include "base/text.h"
+#include "daemon/control/preparation.h"
 #include "daemon/control/report.h"
-#include "daemon/control/service.h"
 #include "daemon/session/job.h"
-
-struct name_lock {
-    struct list link;
-    const char *name;
-};
 
 /* A stream on its way to being made. */
 struct creation {
@@ -21,40 +17,14 @@ struct creation {
     /* As asked for. For a stream with no name, what its settings give: the start of its name. */
     char name[NAME_BYTES];
     int64_t asked_at;
-    struct making making;
-    struct strings allow;
-    struct source *listed;    /* null until the files have been found */
-    struct stream_spec *spec; /* null until they have been indexed */
+    struct making *making;
+    struct preparation *prepared;
 };
 
-enum { NOT_YET = API_CREATED + 1, MAX_STREAMS = 1024 };
+enum { NOT_YET = API_CREATED + 1, NAME_IS_BUSY, MAX_STREAMS = 1024 };
+#define DERIVED_NAME "auto-%u-%016" PRIx64
 /* How long after a job's first rank its others may arrive and still get the same files. */
 #define GATHERING_NS (120 * SECOND)
-
-static bool is_taken(const struct service *service, const char *name)
-{
-    LIST_EACH (const struct name_lock, lock, &service->names, link)
-        if (!strcmp(lock->name, name))
-            return true;
-    return false;
-}
-
-static void lock_name(struct service *service, struct name_lock *lock)
-{
-    pthread_mutex_lock(&service->lock);
-    while (is_taken(service, lock->name))
-        pthread_cond_wait(&service->name_free, &service->lock);
-    list_append(&service->names, &lock->link);
-    pthread_mutex_unlock(&service->lock);
-}
-
-static void unlock_name(struct service *service, struct name_lock *lock)
-{
-    pthread_mutex_lock(&service->lock);
-    list_remove(&lock->link);
-    pthread_cond_broadcast(&service->name_free);
-    pthread_mutex_unlock(&service->lock);
-}
 
 static int refuse_change(const struct stream *stream, json_t *declared, struct error *err)
 {
@@ -81,9 +51,9 @@ static int keep(struct stream *stream, const struct creation *creation, struct e
     struct live_patch patch = creation->call->live;
     /* What an earlier loader had set on a stream with no name is nothing that this one asked for.
      */
-    if (creation->transient && list_empty(&stream->jobs) && creation->call->config) {
-        stream->echo = creation->call->config->echo;
-        patch.read_limit = creation->call->config->read_limit;
+    if (creation->transient && list_empty(&stream->jobs) && creation->prepared->config) {
+        stream->echo = creation->prepared->config->echo;
+        patch.read_limit = creation->prepared->config->read_limit;
         patch.has_read_limit = true;
     }
     struct echo_settings asked = stream->echo;
@@ -96,9 +66,9 @@ static int keep(struct stream *stream, const struct creation *creation, struct e
 /* Null until the files have been found. */
 static const struct fileset *files_found(const struct creation *creation)
 {
-    return creation->spec     ? &creation->spec->source->set
-           : creation->listed ? &creation->listed->set
-                              : NULL;
+    return creation->prepared->spec     ? &creation->prepared->spec->source->set
+           : creation->prepared->listed ? &creation->prepared->listed->set
+                                        : NULL;
 }
 
 static bool has_same_files(const struct stream *stream, const struct creation *creation)
@@ -134,6 +104,55 @@ static void choose_name(struct daemon *daemon, struct creation *creation)
         snprintf(name, NAME_BYTES, "%.40s-%016" PRIx64, creation->name, found->listing_hash);
 }
 
+/* Ranks create their stream all at once, and only the first should index it. A stream that is being
+ * restored is waited for too, unless this is its replacement. */
+static int check_name(struct streams *streams, const struct creation *creation, struct error *err)
+{
+    struct api_call *call = creation->call;
+    LIST_EACH (const struct making, other, &streams->making, link) {
+        if (other == creation->making)
+            break;
+        if (other->cancelled || strcmp(other->name, creation->name) != 0)
+            continue;
+        if (other->state == MAKING_FOR_CLIENT ||
+            (other->state == MAKING_RESTORING &&
+             declares_the_same(other->declared, creation->declared)))
+            return NAME_IS_BUSY;
+        if (other->user != call->caller.user && !call->caller.admin)
+            return fail(err, EPERM,
+                        "the stream \"%s\" belongs to another user (uid %u), and isn't open: %s",
+                        other->name, other->user,
+                        other->state == MAKING_FAILED ? other->failure.message : "it is restoring");
+        if (!call->restoring)
+            call->config_hash = other->config_hash;
+    }
+    return 0;
+}
+
+static int check_stream_count(const struct streams *streams, const struct caller *caller,
+                              struct error *err)
+{
+    size_t all = 0, own = 0;
+    LIST_EACH (const struct stream, stream, &streams->all, link) {
+        all++;
+        own += stream->owner == caller->user;
+    }
+    if (all >= MAX_STREAMS)
+        return fail(err, EBUSY, "the daemon has its limit of %d streams; delete some", MAX_STREAMS);
+    if (own >= caller_share(caller, MAX_STREAMS - (all - own)))
+        return fail(err, EBUSY,
+                    "you have %zu streams, which is your share of the daemon's %d; delete some",
+                    own, MAX_STREAMS);
+    return 0;
+}
+
+static void stop_restoring(struct streams *streams, const char *name)
+{
+    LIST_EACH (struct making, making, &streams->making, link)
+        if (making->state != MAKING_FOR_CLIENT && !strcmp(making->name, name))
+            making->cancelled = true;
+}
+
 /* Keeps or installs the stream, or returns NOT_YET if that takes more of the slow work. */
 static int conclude(struct daemon *daemon, struct creation *creation, json_t **reply,
                     struct error *err)
@@ -153,8 +172,8 @@ static int conclude(struct daemon *daemon, struct creation *creation, json_t **r
         *reply = report_stream(stream);
         return 0;
     }
-    if (!exists && list_length(&daemon->streams.host.flows) >= MAX_STREAMS)
-        return fail(err, EBUSY, "the daemon has its limit of %d streams; delete some", MAX_STREAMS);
+    if (!exists)
+        TRY(check_stream_count(&daemon->streams, &call->caller, err));
     uint64_t config_hash = exists && !call->restoring ? stream->config_hash : call->config_hash;
     uid_t owner = same && !call->restoring ? stream->owner : call->caller.user;
     if (in_use && !same)
@@ -164,11 +183,12 @@ static int conclude(struct daemon *daemon, struct creation *creation, json_t **r
         (looked ? in_use || has_same_files(stream, creation) : joins_unseen(stream, creation))) {
         stream->files_changed = looked ? !has_same_files(stream, creation) : stream->files_changed;
         TRY(keep(stream, creation, err));
-    } else if (creation->spec) {
-        struct stream_spec *spec = creation->spec;
-        creation->spec = NULL;
+    } else if (creation->prepared->spec) {
+        struct stream_spec *spec = creation->prepared->spec;
+        creation->prepared->spec = NULL;
         TRY(stream_new(&daemon->streams, creation->call->name, creation->declared, spec, &stream,
                        err));
+        stream->flow.lane.user = owner;
     } else {
         return NOT_YET;
     }
@@ -177,86 +197,82 @@ static int conclude(struct daemon *daemon, struct creation *creation, json_t **r
     stream->config_hash = config_hash;
     stream->transient = creation->transient;
     stream_note_idle(stream);
+    stop_restoring(&daemon->streams, stream->name);
     *reply = report_stream(stream);
     return exists ? 0 : API_CREATED;
 }
 
-/* Lists the files the first time, and indexes them the second. */
-static int prepare(const struct daemon *daemon, struct creation *creation, struct error *err)
+static int create(struct service *service, struct creation *creation, json_t **reply,
+                  struct error *err)
 {
-    struct stream_config *config = creation->call->config;
-    struct source *listed = creation->listed;
-    if (!listed)
-        return source_list(config, creation->call->caller.any_source ? NULL : &creation->allow,
-                           &creation->listed, err);
-    creation->call->config = NULL;
-    creation->listed = NULL;
-    TRY(spec_new(config, listed,
-                 &(struct index_options){ daemon->state_dir, &creation->making.progress, false },
-                 &creation->spec, err));
-    return ring_check_size(daemon->streams.host.memory_bytes, creation->spec, err) < 0
-               ? fail(err, EINVAL, "batch_size: %s", err->message)
-               : 0;
-}
-
-static int create_locked(struct daemon *daemon, struct creation *creation, json_t **reply,
-                         struct error *err)
-{
-    for (;;) {
+    struct daemon *daemon = service->daemon;
+    struct making *making = creation->making;
+    const struct waiter waiter = { creation->call, making };
+    for (uint64_t seen = service->changes;;) {
         service_enter(daemon);
-        int result = conclude(daemon, creation, reply, err);
+        int result = making->cancelled ? NAME_IS_BUSY : check_name(&daemon->streams, creation, err);
+        if (result == 0)
+            result = conclude(daemon, creation, reply, err);
+        making->progress = result == NOT_YET ? &creation->prepared->progress : NULL;
         loop_unlock(daemon->loop);
-        if (result != NOT_YET)
+        if (result == NOT_YET)
+            TRY(preparation_advance(creation->prepared, &waiter, err));
+        else if (result == NAME_IS_BUSY)
+            TRY(service_wait(service, &seen, &waiter, err));
+        else
             return result;
-        if (prepare(daemon, creation, err) < 0) {
-            if (err->code != EINVAL && err->code != ENOMEM && err->code != EPERM)
-                err->code = EBADMSG;
-            return error_result(err);
-        }
     }
 }
 
-static void note_creation(struct daemon *daemon, struct making *making, bool begins)
+static int derive_name(struct api_call *call, json_t *declared, struct error *err)
 {
-    loop_lock(daemon->loop);
-    if (begins)
-        list_append(&daemon->creations, &making->link);
-    else
-        list_remove(&making->link);
-    daemon_note_use(daemon);
-    loop_unlock(daemon->loop);
-}
-
-int service_create(struct service *service, struct api_call *call, json_t **reply,
-                   struct error *err)
-{
-    struct creation creation = {
-        .call = call, .transient = !*call->name, .asked_at = now_ns(), .making.name = call->name
-    };
-    json_t *declared = creation.declared = stream_settings_show_fixed(call->config);
     AUTO_FREE char *text = json_dumps(declared, JSON_COMPACT);
-    if (!text) {
-        json_decref(declared);
+    if (!text)
         return fail_memory(err);
-    }
     /* A read limit holds for a whole stream, so loaders that ask for different ones share none. */
-    if (creation.transient)
-        snprintf(call->name, sizeof call->name, "auto-%u-%016" PRIx64, call->caller.user,
-                 random_key_text(call->live.read_limit, text));
-    snprintf(creation.name, sizeof creation.name, "%s", call->name);
+    snprintf(call->name, sizeof call->name, DERIVED_NAME, call->caller.user,
+             random_key_text(call->live.read_limit, text));
+    return 0;
+}
 
-    struct name_lock lock = { .name = creation.name };
+/* Else one user could lock another's unnamed loaders out. */
+static int check_name_is_not_derived(const struct api_call *call, struct error *err)
+{
+    if (call->caller.admin || !text_begins(call->name, "auto-"))
+        return 0;
+    char derived[NAME_BYTES], *rest;
+    uid_t user = (uid_t)strtoul(call->name + strlen("auto-"), &rest, 10);
+    snprintf(derived, sizeof derived, DERIVED_NAME, user,
+             (uint64_t)strtoull(rest + (*rest == '-'), NULL, 16));
+    if (user != call->caller.user && text_begins(call->name, derived))
+        return fail(err, EPERM, "\"%s\" is kept for an unnamed loader of uid %u; use another name",
+                    call->name, user);
+    return 0;
+}
+
+int service_create(struct service *service, struct api_call *call, struct making *restoring,
+                   json_t **reply, struct error *err)
+{
+    json_auto_t *declared = stream_settings_show_fixed(call->config);
+    struct creation creation = {
+        .call = call, .declared = declared, .transient = !*call->name, .asked_at = now_ns()
+    };
+    TRY(creation.transient ? derive_name(call, declared, err)
+                           : check_name_is_not_derived(call, err));
+    snprintf(creation.name, sizeof creation.name, "%s", call->name);
+    struct making own = { .name = creation.name, .user = call->caller.user };
+    creation.making = restoring ? restoring : &own;
+    creation.prepared = preparation_new(service, call);
+    if (!creation.prepared)
+        return fail_memory(err);
+    if (!restoring)
+        service_list_making(service, &own, true);
+    int result = create(service, &creation, reply, err);
     loop_lock(service->daemon->loop);
-    bool copied = strings_add_all(&creation.allow, &service->allow);
+    creation.making->progress = NULL;
     loop_unlock(service->daemon->loop);
-    note_creation(service->daemon, &creation.making, true);
-    lock_name(service, &lock);
-    int result = copied ? create_locked(service->daemon, &creation, reply, err) : fail_memory(err);
-    unlock_name(service, &lock);
-    note_creation(service->daemon, &creation.making, false);
-    strings_free(&creation.allow);
-    source_free(creation.listed);
-    spec_free(creation.spec);
-    json_decref(declared);
+    if (!restoring)
+        service_list_making(service, &own, false);
+    preparation_release(creation.prepared);
     return result;
 }

@@ -25,8 +25,11 @@ static void collect(struct watch *watch, uint32_t events)
 static void exit_if_idle(struct timer *timer)
 {
     struct daemon *daemon = CONTAINER_OF(timer, struct daemon, idle_exit);
-    if (!list_empty(&daemon->listener.connections) || !list_empty(&daemon->creations))
+    if (!list_empty(&daemon->listener.connections))
         return;
+    LIST_EACH (const struct making, making, &daemon->streams.making, link)
+        if (making->state == MAKING_FOR_CLIENT)
+            return;
     log_info("stopping, as no trainer is left");
     loop_stop(daemon->loop);
 }
@@ -85,7 +88,6 @@ int daemon_new(unsigned threads, size_t memory_bytes, struct daemon **out, struc
     daemon->started_at = now_ns();
     streams_init(&daemon->streams, loop_timers(loop), threads, memory_bytes);
     listener_init(&daemon->listener, loop, &daemon->streams, note_closed_connection);
-    list_init(&daemon->creations);
     timer_init(&daemon->idle_exit, exit_if_idle);
     int result = start(daemon, err);
     if (result < 0)

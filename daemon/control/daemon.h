@@ -4,13 +4,6 @@
 #include "base/cpu.h"
 #include "daemon/session/connection.h"
 
-/* A stream that an API thread is making. */
-struct making {
-    struct list link;
-    const char *name;
-    struct progress progress;
-};
-
 struct daemon {
     struct loop *loop;
     enum isa isa;
@@ -26,8 +19,7 @@ struct daemon {
         enum mail_kind kind;
     } mail[MAIL_KINDS];
 
-    struct list creations; /* struct making */
-    int64_t idle_exit_ns;  /* 0: the daemon stays, with or without trainers */
+    int64_t idle_exit_ns; /* 0: the daemon stays, with or without trainers */
     struct timer idle_exit;
 };
 

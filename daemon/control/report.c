@@ -40,6 +40,26 @@ static json_t *add_child(json_t *object, const char *key, json_t *child)
     return json_object_set_new(object, key, child) == 0 ? child : NULL;
 }
 
+static void add_makings(json_t *status, const struct streams *streams)
+{
+    static const struct progress none;
+    json_t *indexing = add_child(status, "indexing", json_array());
+    json_t *failed = add_child(status, "failed", json_array());
+    LIST_EACH (const struct making, one, &streams->making, link) {
+        const struct progress *progress = one->progress ? one->progress : &none;
+        if (one->cancelled)
+            continue;
+        if (one->state == MAKING_FAILED)
+            json_array_append_new(
+                failed, json_pack("{ss ss}", "name", one->name, "message", one->failure.message));
+        else
+            json_array_append_new(indexing,
+                                  json_pack("{ss sI sI}", "name", one->name, "done_bytes",
+                                            (json_int_t)progress->done_bytes, "total_bytes",
+                                            (json_int_t)progress->total_bytes));
+    }
+}
+
 json_t *report_status(struct daemon *daemon)
 {
     const struct host *host = &daemon->streams.host;
@@ -55,11 +75,7 @@ json_t *report_status(struct daemon *daemon)
     set_measured(status, "uptime_seconds", (double)(now_ns() - daemon->started_at) / SECOND);
     set_count(status, "streams", list_length(&daemon->streams.all));
     set_count(status, "trainers", trainers);
-    json_t *making = add_child(status, "indexing", json_array());
-    LIST_EACH (const struct making, one, &daemon->creations, link)
-        json_array_append_new(making, json_pack("{ss sI sI}", "name", one->name, "done_bytes",
-                                                (json_int_t)one->progress.done_bytes, "total_bytes",
-                                                (json_int_t)one->progress.total_bytes));
+    add_makings(status, &daemon->streams);
     json_t *memory = add_child(status, "memory", json_object());
     set_count(memory, "budget", host->memory_bytes);
     set_count(memory, "used", host->ring_bytes + store_bytes + read_bytes);

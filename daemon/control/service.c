@@ -1,5 +1,7 @@
 #include "daemon/control/service.h"
 
+#include <string.h>
+
 #include "base/log.h"
 #include "daemon/control/report.h"
 #include "daemon/session/job.h"
@@ -7,10 +9,11 @@
 int service_init(struct service *service, struct daemon *daemon, const struct strings *allow,
                  const char *saved_path, struct error *err)
 {
-    *service = (struct service){ .daemon = daemon,
-                                 .lock = PTHREAD_MUTEX_INITIALIZER,
-                                 .name_free = PTHREAD_COND_INITIALIZER };
-    list_init(&service->names);
+    pthread_condattr_t monotonic;
+    *service = (struct service){ .daemon = daemon, .lock = PTHREAD_MUTEX_INITIALIZER };
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&service->changed, &monotonic);
     return strings_add_all(&service->allow, allow)
                ? saved_streams_load(&service->saved, saved_path, err)
                : fail_memory(err);
@@ -91,23 +94,49 @@ static int serve_locked(struct daemon *daemon, const struct api_call *call, json
     }
 }
 
-static int serve(struct service *service, struct api_call *call, json_t **reply, struct error *err)
+/* Returns whether the caller had any to cancel. */
+static bool cancel_making(struct streams *streams, const struct api_call *call)
 {
-    if (call->action == API_PUT || call->action == API_ENSURE)
-        return service_create(service, call, reply, err);
+    bool any = false;
+    LIST_EACH (struct making, making, &streams->making, link) {
+        if (!making->cancelled && !strcmp(making->name, call->name) &&
+            (making->user == call->caller.user || call->caller.admin)) {
+            making->cancelled = true;
+            any = true;
+        }
+    }
+    return any;
+}
+
+static int serve_once(struct service *service, struct api_call *call, json_t **reply,
+                      struct error *err)
+{
+    struct daemon *daemon = service->daemon;
     if (call->action == API_PREVIEW)
-        return service_preview(service->daemon, call, reply, err);
-    service_enter(service->daemon);
-    int result = serve_locked(service->daemon, call, reply, err);
-    loop_unlock(service->daemon->loop);
-    /* A saved stream that couldn't be opened can still be deleted. */
-    uid_t owner;
-    if (result != -ENOENT || call->action != API_DELETE ||
-        !saved_streams_owner(&service->saved, call->name, &owner) ||
-        (owner != call->caller.user && !call->caller.admin))
+        return service_preview(daemon, call, reply, err);
+    service_enter(daemon);
+    bool cancelled = call->action == API_DELETE && cancel_making(&daemon->streams, call);
+    int result = serve_locked(daemon, call, reply, err);
+    loop_unlock(daemon->loop);
+    if (!cancelled)
+        return result;
+    service_announce_change(service);
+    if (result != -ENOENT)
         return result;
     *reply = json_pack("{ss}", "deleted", call->name);
     return 0;
+}
+
+static int serve(struct service *service, struct api_call *call, json_t **reply, struct error *err)
+{
+    if (call->action == API_PUT || call->action == API_ENSURE)
+        return service_create(service, call, NULL, reply, err);
+    for (uint64_t seen = service->changes;;) {
+        int result = serve_once(service, call, reply, err);
+        if (result != -EINPROGRESS)
+            return result;
+        TRY(service_wait(service, &seen, &(struct waiter){ .call = call }, err));
+    }
 }
 
 static bool changes_stream(const struct api_call *call)

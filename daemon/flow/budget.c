@@ -65,22 +65,45 @@ static size_t demand_of(struct flow *flow, int64_t now)
            LANDMARKS_PART * landmark_bytes(flow);
 }
 
-/* Raises all quotas together, each up to its demand. Returns what is left over. */
+static bool wants_more(const struct flow *flow)
+{
+    return flow->share.quota < flow->share.demand;
+}
+
+/* Returns how many users have streams that want more. */
+static size_t count_siblings(struct host *host)
+{
+    size_t users = 0;
+    LIST_EACH (struct flow, flow, &host->flows, link)
+        flow->share.siblings = 0;
+    LIST_EACH (struct flow, first, &host->flows, link) {
+        if (first->share.siblings || !wants_more(first))
+            continue;
+        size_t count = 0;
+        LIST_EACH (const struct flow, flow, &host->flows, link)
+            count += flow->lane.user == first->lane.user && wants_more(flow);
+        LIST_EACH (struct flow, flow, &host->flows, link)
+            if (flow->lane.user == first->lane.user && wants_more(flow))
+                flow->share.siblings = count;
+        users++;
+    }
+    return users;
+}
+
+/* Raises all users' quotas together, each stream's up to its demand. Returns what is left over. */
 static size_t fill_quotas(struct host *host, size_t left)
 {
-    for (;;) {
-        size_t wanting = 0;
-        LIST_EACH (const struct flow, flow, &host->flows, link)
-            wanting += flow->share.quota < flow->share.demand;
-        if (!wanting || left < wanting)
-            return left;
-        size_t part = left / wanting;
+    for (size_t users, before = SIZE_MAX; left < before && (users = count_siblings(host));) {
+        before = left;
         LIST_EACH (struct flow, flow, &host->flows, link) {
-            size_t more = MIN(part, flow->share.demand - flow->share.quota);
-            flow->share.quota += more;
+            struct memory_share *share = &flow->share;
+            size_t part = share->siblings ? before / users / share->siblings : 0;
+            size_t more = MIN(part, share->demand - share->quota);
+            share->quota += more;
             left -= more;
         }
     }
+    return left;
 }
 
 /* A trainer that has stopped asking mustn't hold memory that running ones need. */
@@ -150,7 +173,8 @@ static void rebalance(struct host *host)
             landmark_table_clear(flow->spec->landmark_table);
         idle_bytes += flow->share.demand ? 0 : landmark_bytes(flow);
     }
-    size_t shared = host->memory_bytes - host->ring_bytes;
+    size_t beside_rings = host->memory_bytes - MIN(host->ring_bytes, host->memory_bytes);
+    size_t shared = beside_rings;
     shared -= MIN(host->memory_bytes / WORKERS_PART + idle_bytes, shared);
     size_t spare = fill_quotas(host, shared) / MAX(in_use, 1), quotas = 0, rings = 0;
     LIST_EACH (struct flow, flow, &host->flows, link) {
@@ -158,9 +182,9 @@ static void rebalance(struct host *host)
         apply_quota(flow, now);
         quotas += flow->share.quota;
         LIST_EACH (const struct trainer, trainer, &flow->trainers, flow_link)
-            rings += trainer->ring.slot_count * flow->spec->slot_charge;
+            rings += trainer->ring.charge_bytes;
     }
-    ASSERT(rings == host->ring_bytes && rings + quotas <= host->memory_bytes);
+    ASSERT(rings == host->ring_bytes && quotas <= beside_rings);
 }
 
 static void rebalance_due(struct timer *timer)
@@ -171,6 +195,7 @@ static void rebalance_due(struct timer *timer)
 void budget_init(struct host *host, size_t memory_bytes)
 {
     host->memory_bytes = memory_bytes;
+    list_init(&host->rings);
     timer_init(&host->rebalance, rebalance_due);
 }
 

@@ -1,6 +1,6 @@
-/* Divides --memory. Rings come first. The rest is shared among the streams in use, equally among
- * those that want more than an equal part, and pays for their read-ahead, their stores, and the
- * results of their trainers' own workers. */
+/* Divides --memory. Rings come first. The rest is shared among the streams in use, equally by owner
+ * among those that want more than an equal part, and pays for their read-ahead, their stores, and
+ * the results of their trainers' own workers. */
 #pragma once
 #include "daemon/flow/flow.h"
 

@@ -31,6 +31,7 @@ struct flow_counts {
 /* Only budget.c writes it. */
 struct memory_share {
     size_t demand, quota, landmark_bytes_seen;
+    size_t siblings; /* its user's streams that want more, itself included */
     uint64_t refusals_seen;
     int64_t short_at;
 };

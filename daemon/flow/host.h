@@ -16,7 +16,9 @@ struct host {
     struct mailbox mailboxes[MAIL_KINDS];
     struct list flows; /* ended ones stay until their last trainer and task are gone */
 
-    size_t memory_bytes, ring_bytes;
+    size_t memory_bytes;
+    struct list rings;
+    size_t ring_bytes; /* more than the memory while a ring waits for the room of one it replaces */
     struct timer rebalance;
     int64_t work_ns; /* that the workers have spent */
 };

@@ -1,7 +1,7 @@
 libcore_a_SOURCES += \
 	%D%/bad_samples.c %D%/bad_samples.h %D%/batch.c %D%/batch.h %D%/budget.c %D%/budget.h \
 	%D%/flow.h %D%/host.h %D%/intake.c %D%/intake.h %D%/intake_random.c %D%/intake_random.h \
-	%D%/intake_shards.c %D%/intake_shards.h %D%/pump.c %D%/pump.h %D%/ring.c %D%/ring.h \
+	%D%/intake_shards.c %D%/intake_shards.h %D%/pump.c %D%/pump.h %D%/ranks.c %D%/ring.c %D%/ring.h \
 	%D%/shared_read.c %D%/shared_read.h %D%/totals.h %D%/trainer.c %D%/trainer.h \
 	%D%/intake_workers.c %D%/intake_workers.h %D%/own_workers.c %D%/own_workers.h \
 	%D%/read_list.c %D%/read_list.h

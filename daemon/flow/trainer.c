@@ -71,7 +71,7 @@ int trainer_new(const struct trainer_start *start, struct trainer **out, struct 
     list_append(&flow->trainers, &trainer->flow_link);
     trainer->uses = calloc(start->order.batch_size, sizeof *trainer->uses);
     int fd = trainer->uses && plan_init(&trainer->plan, &start->order, &start->ranks->log) == 0
-                 ? ring_open(&trainer->ring, flow, err)
+                 ? ring_open(&trainer->ring, flow, &start->ring, err)
                  : fail_memory(err);
     if (fd >= 0 && start->has_workers && own_workers_open(&trainer->own_workers, err) < 0) {
         close(fd);
@@ -179,6 +179,7 @@ static int plan_step(struct trainer *trainer, struct batch *batch)
     expect_uses(trainer);
     int count = plan_next(&trainer->plan, trainer->uses);
     TRY(count);
+    ranks_note_step(trainer);
     if (trainer->flow->intake->ops->in_trainers) {
         for (; batch->row_count < (uint32_t)count; batch->row_count++)
             batch->rows[batch->row_count] =
@@ -265,12 +266,10 @@ static bool can_plan(struct trainer *trainer)
 
 static int plan_ahead(struct trainer *trainer)
 {
-    if (trainer->plan.step < trainer->next_take) {
-        uint64_t effort = divide_up(SEEK_ROWS_AT_ONCE, trainer->plan.order.batch_size);
-        TRY(plan_seek(&trainer->plan, trainer->next_take, effort));
-        flow_wake(trainer->flow);
+    if (trainer->plan.step < trainer->next_take)
+        return ranks_seek(trainer);
+    if (!ring_is_paid_for(&trainer->ring, trainer->flow->host))
         return 0;
-    }
     if (trainer->has_sought && !trainer->flow->intake->ops->random_access && trainer->plan.schedule)
         TRY(fetch_owed_reads(trainer));
     trainer->has_sought = false;
@@ -362,6 +361,8 @@ void trainer_pump(struct trainer *trainer)
         leave_for_lack_of_memory(trainer);
     if (trainer->ranks)
         deliver(trainer);
+    if (!trainer->ranks && trainer->session)
+        ring_shrink(&trainer->ring, trainer->flow);
     if (!trainer->session && !ring_find(&trainer->ring, BATCH_ABANDONED, NULL))
         trainer_free(trainer);
 }
@@ -477,6 +478,8 @@ void trainer_leave(struct trainer *trainer, const struct error *why)
     if (!trainer->ranks)
         return;
     drop_plans(trainer);
+    if (!why)
+        ring_release(&trainer->ring, BATCH_SENT);
     own_workers_close(&trainer->own_workers);
     if (flow->intake->ops->leave)
         flow->intake->ops->leave(&trainer->claims);
@@ -513,33 +516,4 @@ struct pace trainer_pace(const struct trainer *trainer, int64_t now)
     return step_times_pace(&trainer->times, trainer_is_waiting(trainer)
                                                 ? (double)(now - trainer->waiting_since) / SECOND
                                                 : 0);
-}
-
-static bool is_first_of_its_rank(const struct trainer *trainer)
-{
-    LIST_EACH (const struct trainer, other, &trainer->ranks->trainers, ranks_link)
-        if (other->plan.order.rank == trainer->plan.order.rank)
-            return other == trainer;
-    return false;
-}
-
-unsigned ranks_count(const struct ranks *ranks)
-{
-    unsigned count = 0;
-    LIST_EACH (const struct trainer, trainer, &ranks->trainers, ranks_link)
-        count += is_first_of_its_rank(trainer);
-    return count;
-}
-
-uint64_t ranks_open_step(const struct ranks *ranks)
-{
-    uint64_t step = ranks->replicated_until;
-    LIST_EACH (const struct trainer, trainer, &ranks->trainers, ranks_link)
-        step = MAX(step, MAX(trainer->plan.step, trainer->next_take));
-    return step;
-}
-
-const struct echo_state *ranks_echo(const struct ranks *ranks)
-{
-    return retune_log_state(&ranks->log, ranks_open_step(ranks));
 }

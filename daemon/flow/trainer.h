@@ -20,6 +20,7 @@ enum {
 struct ranks {
     struct list trainers;
     struct retune_log log;
+    struct snapshot snapshot;
     struct totals totals;
     struct own_work own_work;
     /* The furthest that a replica had got when it left, since the last trainer joined. */
@@ -70,6 +71,7 @@ struct trainer_start {
     void *session;
     struct order order;
     uint64_t step;
+    struct ring_request ring;
     bool has_workers, lists_reads;
     pid_t pid;
     bool direct;
@@ -89,7 +91,7 @@ bool trainer_report(struct trainer *trainer, const struct echod_work *work);
 bool trainer_list(struct trainer *trainer, const struct list_message *message);
 void trainer_note_waiting(struct trainer *trainer);
 
-/* Does nothing if it has left already. */
+/* With an error, it may still take the batches that were sent. Does nothing if it has left. */
 void trainer_leave(struct trainer *trainer, const struct error *why);
 void trainer_close(struct trainer *trainer);
 
@@ -103,6 +105,11 @@ struct pace trainer_pace(const struct trainer *trainer, int64_t now);
 /* How many reads it likes to have fetched or under way. */
 uint64_t trainer_read_window(const struct trainer *trainer);
 
+/* Brings a trainer's plan a slice nearer to its step. Of those that go to the same step, one
+ * replays the plan, and the others then start from its snapshot. Returns 0 or -ENOMEM. */
+int ranks_seek(struct trainer *trainer);
+/* Call it after planning a step, so that there is always a recent snapshot. */
+void ranks_note_step(const struct trainer *trainer);
 /* How many different ranks they hold. */
 unsigned ranks_count(const struct ranks *ranks);
 /* The first step that none of them has fixed yet. A retune may act from there on. */

@@ -41,6 +41,14 @@ static struct lane *least_served(struct workers *workers)
     return least;
 }
 
+static int64_t busy_lanes_of(const struct workers *workers, uid_t user)
+{
+    int64_t count = 0;
+    LIST_EACH (const struct lane, lane, &workers->lanes, link)
+        count += lane->user == user;
+    return count;
+}
+
 static int64_t take_run(struct workers *workers, struct lane *lane, struct list *run)
 {
     size_t fair_part = divide_up(lane->length, workers->count);
@@ -61,10 +69,11 @@ static void serve(struct worker *worker, struct lane *lane)
     struct workers *workers = worker->workers;
     struct list run;
     list_init(&run);
+    int64_t price = busy_lanes_of(workers, lane->user);
     /* Charged in advance, or every idle worker would pick this same lane. */
     int64_t count = take_run(workers, lane, &run), expected_ns = count * lane->task_ns;
     workers->served_ns = lane->served_ns;
-    lane->served_ns += expected_ns;
+    lane->served_ns += price * expected_ns;
     if (!list_empty(&workers->lanes))
         pthread_cond_signal(&workers->wake);
     pthread_mutex_unlock(&workers->lock);
@@ -75,7 +84,7 @@ static void serve(struct worker *worker, struct lane *lane)
     int64_t spent_ns = now_ns() - start;
 
     pthread_mutex_lock(&workers->lock);
-    lane->served_ns += spent_ns - expected_ns;
+    lane->served_ns += price * (spent_ns - expected_ns);
     lane->task_ns = MAX((7 * lane->task_ns + spent_ns / MAX(count, 1)) / 8, 1);
     pthread_mutex_unlock(&workers->lock);
     mailbox_post(workers->finished, &run);

@@ -1,5 +1,6 @@
-/* The worker threads. Each stream queues tasks in a lane of its own, and busy lanes get equal
- * shares of the workers' time. Finished tasks arrive in a mailbox. */
+/* The worker threads. Each stream queues tasks in a lane of its own. Users with busy lanes get
+ * equal shares of the workers' time, and so do one user's lanes. Finished tasks arrive in a
+ * mailbox. */
 #pragma once
 #include "base/mailbox.h"
 
@@ -7,8 +8,9 @@ struct task {
     struct list link;
 };
 
-/* All of it belongs to the workers, under their lock. */
+/* Its user is set before its first task. The rest belongs to the workers, under their lock. */
 struct lane {
+    uid_t user;
     struct list link, tasks;
     size_t length;
     int64_t served_ns, task_ns;

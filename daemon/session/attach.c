@@ -4,16 +4,22 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "base/text.h"
 #include "config/json_text.h"
 
-static int check_rank_is_free(const struct stream *stream, const char *name, uid_t user,
-                              uint32_t rank, uint32_t replica, pid_t replacing, struct error *err)
+/* A process that is about to leave its place may take it anew. Then `replaced` is its ring. */
+static int check_rank_is_free(struct stream *stream, const char *name, uint32_t rank,
+                              const struct attach_request *asked, struct ring **replaced,
+                              struct error *err)
 {
-    LIST_EACH (const struct trainer, trainer, &stream->flow.trainers, flow_link) {
+    uint32_t replica = asked->message->replica;
+    LIST_EACH (struct trainer, trainer, &stream->flow.trainers, flow_link) {
         const struct job *job = job_of(trainer);
-        if (job && !strcmp(job->name, name) && job->user == user &&
-            trainer->plan.order.rank == rank && trainer->replica == replica &&
-            trainer->pid != replacing)
+        if (!job || strcmp(job->name, name) != 0 || job->user != asked->user ||
+            trainer->plan.order.rank != rank || trainer->replica != replica)
+            continue;
+        *replaced = &trainer->ring;
+        if (!(asked->message->flags & ATTACH_REPLACING) || trainer->pid != asked->pid)
             return fail(
                 err, EBUSY,
                 "job \"%s\" already has a rank %u on the stream \"%s\" (pid %d); close that "
@@ -115,6 +121,10 @@ static int fit_own_order(const struct flow *flow, uint32_t flags, struct order *
 static int read_request(struct streams *streams, const struct attach_message *message,
                         const char *state, struct request *request, struct error *err)
 {
+    char plain[4 * NAME_BYTES + 8];
+    text_escape(plain, sizeof plain, message->job);
+    if (strcmp(plain, message->job) != 0)
+        return fail(err, EINVAL, "job: \"%s\" has control characters, or isn't UTF-8", plain);
     TRY(stream_find(streams, message->stream, &request->stream, err));
     TRY(stream_check_user(request->stream, &request->caller, err));
     const struct stream_spec *spec = request->stream->spec;
@@ -123,14 +133,13 @@ static int read_request(struct streams *streams, const struct attach_message *me
     /* Training mustn't depend on whether the shards happen to have been read before. */
     uint64_t samples = spec->config->mode == MODE_EVAL ? source_known_samples(spec->source)
                                                        : spec->source->samples;
-    request->order =
-        (struct order){ .seed = (uint64_t)spec->config->seed,
-                        .samples = samples ? samples : UNCOUNTED_SAMPLES,
-                        .sequential = !request->stream->flow.intake->ops->random_access,
-                        .batch_size = spec->config->batch_size,
-                        .rank = undivided ? 0 : message->rank,
-                        .world_size = undivided ? 1 : message->world_size,
-                        .shuffled = spec->config->mode == MODE_TRAIN };
+    request->order = (struct order){ .seed = (uint64_t)spec->config->seed,
+                                     .samples = samples ? samples : UNCOUNTED_SAMPLES,
+                                     .in_shard_order = spec->source->in_shard_order,
+                                     .batch_size = spec->config->batch_size,
+                                     .rank = undivided ? 0 : message->rank,
+                                     .world_size = undivided ? 1 : message->world_size,
+                                     .shuffled = spec->config->mode == MODE_TRAIN };
     if (request->order.rank >= request->order.world_size)
         return fail(err, EINVAL, "rank: %u isn't below world_size, which is %u", message->rank,
                     message->world_size);
@@ -166,9 +175,9 @@ static int begin(struct job *job, struct request *request, struct error *err)
 static int join(struct request *request, const struct attach_request *asked, struct attachment *out,
                 struct error *err)
 {
-    TRY(check_rank_is_free(request->stream, request->name, request->caller.user,
-                           request->order.rank, asked->message->replica,
-                           asked->message->flags & ATTACH_REPLACING ? asked->pid : -1, err));
+    struct ring_request ring = { .caller = request->caller };
+    TRY(check_rank_is_free(request->stream, request->name, request->order.rank, asked,
+                           &ring.replaced, err));
     struct job *latest = find_latest_job(request), *job = find_job(request);
     bool exists = job != NULL;
     if (!exists && !(job = job_new(request->stream, request->name, &request->order)))
@@ -184,7 +193,9 @@ static int join(struct request *request, const struct attach_request *asked, str
         return result;
     }
     request->order.origin = job->order.origin;
-    *out = (struct attachment){ job, request->order, checkpoint_step(&request->saved, job) };
+    ring.ranks_to_come =
+        job->order.world_size - MIN(ranks_count(&job->ranks) + 1, job->order.world_size);
+    *out = (struct attachment){ job, request->order, checkpoint_step(&request->saved, job), ring };
     return 0;
 }
 

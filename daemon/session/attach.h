@@ -14,10 +14,12 @@ struct attachment {
     struct job *job;
     struct order order;
     uint64_t step;
+    struct ring_request ring;
 };
 
 enum { ATTACH_NEEDS_REPLAY = 1 };
 
-/* After ATTACH_NEEDS_REPLAY, advance `*replay`, which starts out null, and call again. */
+/* After ATTACH_NEEDS_REPLAY, advance `*replay`, which starts out null, and call again. After
+ * -EINPROGRESS, call again later. */
 int attach_find_place(struct streams *streams, const struct attach_request *asked,
                       struct replay **replay, struct attachment *out, struct error *err);

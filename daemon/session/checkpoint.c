@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/base64.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "config/json_text.h"
@@ -89,6 +90,35 @@ static int parse_place(struct checkpoint *state, const struct order *order, stru
     return order_steps(&state->order) ? 0 : fail(err, EINVAL, "its world_size is damaged");
 }
 
+/* One that a later retune has made void, or that is past the state's step, is left out. */
+static int parse_snapshot(json_t *saved, struct checkpoint *state, struct error *err)
+{
+    json_int_t step = 0, retunes = 0;
+    const char *data = "";
+    struct plan plan = { .order = state->order, .log = &state->log };
+    if (!saved)
+        return 0;
+    int result =
+        json_unpack(saved, "{sI sI ss}", "step", &step, "retunes", &retunes, "data", &data);
+    char *text = strdup(data);
+    if (!text)
+        return fail_memory(err);
+    state->snapshot = (struct snapshot){ (uint64_t)step, (uint64_t)retunes, (uint8_t *)text,
+                                         base64_decode(text) };
+    if (result == 0 && !snapshot_serves(&state->snapshot, &state->log, state->step)) {
+        free(text);
+        state->snapshot.bytes = NULL;
+        return 0;
+    }
+    result = result ? -EINVAL : plan_jump(&plan, &state->snapshot);
+    plan_destroy(&plan);
+    if (result == -EINVAL)
+        return fail(err, EINVAL,
+                    "its \"schedule\" is damaged, or from a later release; without that key it "
+                    "loads as well, only more slowly");
+    return result < 0 ? fail_memory(err) : 0;
+}
+
 int checkpoint_parse(const char *text, const struct stream *stream, const struct order *order,
                      struct checkpoint *state, struct error *err)
 {
@@ -111,6 +141,8 @@ int checkpoint_parse(const char *text, const struct stream *stream, const struct
     json_array_foreach (retunes, index, retune)
         TRY(parse_retune(retune, state, err));
 
+    TRY(parse_snapshot(json_object_get(root, "schedule"), state, err));
+    json_object_del(root, "schedule");
     state->shards = json_incref(json_object_get(root, "shards"));
     json_object_del(root, "shards");
     /* Ranks may be a step apart when their daemon dies. A new world size makes the step matter. */
@@ -126,6 +158,7 @@ void checkpoint_free(struct checkpoint *state)
     retune_log_free(&state->log);
     json_decref(state->journal);
     json_decref(state->shards);
+    free(state->snapshot.bytes);
 }
 
 static int add_retune(struct job *job, struct retune retune, uint64_t step, struct error *err)
@@ -168,7 +201,11 @@ int checkpoint_restore(struct checkpoint *state, struct job *job, struct error *
         return change_world_size(state, job, err);
     job->order.origin = state->order.origin;
     job->ranks.log = state->log;
+    job->ranks.snapshot = state->snapshot;
     state->log = (struct retune_log){ 0 };
+    state->snapshot = (struct snapshot){ 0 };
+    if (job->ranks.snapshot.bytes)
+        journal_set_snapshot(&job->journal, &job->ranks.snapshot);
     struct echo_settings given = echo_state_as_given(&job->ranks.log.initial);
     TRY(journal_begin(&job->journal, &job->order, &given, err));
     if (json_object_set_new(job->journal.content, "retunes",

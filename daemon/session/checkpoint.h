@@ -9,6 +9,7 @@ struct checkpoint {
     uint64_t reads;     /* before that step; known only after a replay */
     struct order order; /* at the world size of the time */
     struct retune_log log;
+    struct snapshot snapshot;
     json_t *journal, *shards;
 };
 

@@ -13,7 +13,7 @@
 
 #define MAX_STATE_BYTES (16 * MIB)
 #define ACCEPT_PAUSE_NS (100 * MILLISECOND)
-#define FOLLOWING_NS (10 * MILLISECOND)
+#define LOOK_AGAIN_NS (10 * MILLISECOND)
 /* Of all states that are on their way in. */
 #define MAX_PENDING_BYTES (256 * MIB)
 enum { MESSAGES_AT_ONCE = 32, MAX_TRAINERS = 1024 };
@@ -34,8 +34,8 @@ struct connection {
     size_t state_bytes, state_capacity;
     struct attach_message asked;
     struct replay *replay; /* that the attachment waits for */
-    struct timer replay_slice;
-    bool follows; /* an earlier connection replays the same */
+    struct timer retry;    /* is pending while it waits for that, or for its stream */
+    bool follows;          /* an earlier connection replays the same */
 };
 
 static void send_batch(struct trainer *trainer, const struct batch *batch, uint32_t slot)
@@ -72,6 +72,7 @@ static int join(struct connection *connection, const struct attachment *place, s
                                    .session = connection,
                                    .order = place->order,
                                    .step = place->step,
+                                   .ring = place->ring,
                                    .has_workers = connection->asked.flags & ATTACH_WORKERS,
                                    .lists_reads = connection->asked.flags & ATTACH_LISTED,
                                    .pid = connection->pid,
@@ -99,7 +100,7 @@ static int join(struct connection *connection, const struct attachment *place, s
 
 static void forget_request(struct connection *connection)
 {
-    timer_cancel(&connection->replay_slice);
+    timer_cancel(&connection->retry);
     replay_free(connection->replay);
     free(connection->state);
     connection->listener->pending_state_bytes -= connection->state_bytes;
@@ -110,9 +111,9 @@ static void forget_request(struct connection *connection)
 
 static void conclude(struct connection *connection, int result, const struct error *err)
 {
-    if (result == ATTACH_NEEDS_REPLAY) {
-        timer_request(loop_timers(connection->listener->loop), &connection->replay_slice,
-                      connection->follows ? now_ns() + FOLLOWING_NS : 0);
+    if (result == ATTACH_NEEDS_REPLAY || result == -EINPROGRESS) {
+        timer_request(loop_timers(connection->listener->loop), &connection->retry,
+                      connection->follows || result < 0 ? now_ns() + LOOK_AGAIN_NS : 0);
         return;
     }
     forget_request(connection);
@@ -123,9 +124,12 @@ static void conclude(struct connection *connection, int result, const struct err
 
 static int try_to_attach(struct connection *connection, struct error *err)
 {
-    size_t trainers = 0;
-    LIST_EACH (const struct connection, other, &connection->listener->connections, link)
+    struct caller caller = caller_of_user(connection->user);
+    size_t trainers = 0, own = 0;
+    LIST_EACH (const struct connection, other, &connection->listener->connections, link) {
         trainers += other->job != NULL;
+        own += other->job && other->user == connection->user;
+    }
     if (connection->asked.version != PROTOCOL_VERSION)
         return fail(
             err, EPROTO,
@@ -135,6 +139,11 @@ static int try_to_attach(struct connection *connection, struct error *err)
     if (trainers >= MAX_TRAINERS)
         return fail(err, EBUSY, "the daemon has its limit of %d trainers; close some loaders",
                     MAX_TRAINERS);
+    if (own >= caller_share(&caller, MAX_TRAINERS - (trainers - own)))
+        return fail(
+            err, EBUSY,
+            "you have %zu trainers, which is your share of the daemon's %d; close some loaders",
+            own, MAX_TRAINERS);
     struct attach_request request = { &connection->asked, connection->state, connection->user,
                                       connection->pid };
     struct attachment place;
@@ -148,10 +157,14 @@ static int try_to_attach(struct connection *connection, struct error *err)
 }
 
 /* A job's ranks bring the same state. The first replays it, and the others then find the job. */
-static void replay_slice(struct timer *timer)
+static void retry(struct timer *timer)
 {
-    struct connection *connection = CONTAINER_OF(timer, struct connection, replay_slice);
+    struct connection *connection = CONTAINER_OF(timer, struct connection, retry);
     struct error err;
+    if (!connection->replay) {
+        conclude(connection, try_to_attach(connection, &err), &err);
+        return;
+    }
     bool followed = connection->follows;
     LIST_EACH (const struct connection, other, &connection->listener->connections, link) {
         connection->follows = other != connection;
@@ -213,7 +226,7 @@ static bool handle(struct connection *connection, union message *message)
 {
     struct trainer *trainer = connection->trainer;
     if (!trainer) {
-        if (connection->replay ||
+        if (timer_is_pending(&connection->retry) ||
             (message->type != MESSAGE_ATTACH && message->type != MESSAGE_STATE_PART))
             return false;
         if (message->type == MESSAGE_STATE_PART)
@@ -329,7 +342,7 @@ static void welcome_socket(struct listener *listener, int fd)
     connection->pid = peer.pid;
     connection->user = peer.uid;
     outbox_init(&connection->outbox, listener->loop, &connection->watch);
-    timer_init(&connection->replay_slice, replay_slice);
+    timer_init(&connection->retry, retry);
     list_append(&listener->connections, &connection->link);
     if (loop_watch(listener->loop, &connection->watch, EPOLLIN) < 0)
         connection_close(connection);

@@ -38,6 +38,7 @@ void job_free_if_empty(struct job *job)
     list_remove(&job->link);
     stream_note_idle(job->stream);
     retune_log_free(&job->ranks.log);
+    free(job->ranks.snapshot.bytes);
     journal_destroy(&job->journal);
     json_decref(job->loads);
     list_remove(&job->meter.link);

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/base64.h"
 #include "base/invariant.h"
 #include "base/text.h"
 #include "config/echo_settings.h"
@@ -14,6 +15,9 @@
 
 /* Journals with shard counts are renewed at up to a megabyte a second. */
 #define JOURNAL_NS_PER_BYTE 1000
+/* A state names a step before those that its trainer has prefetched, and a snapshot from after that
+ * step would be of no use to it. */
+enum { SNAPSHOT_LAG_STEPS = 128 };
 
 /* Those that decide what a batch holds. The source's path isn't one, so data may move. */
 static const char *const fingerprinted[] = { "mode",        "batch_size", "seed",
@@ -34,17 +38,15 @@ json_t *journal_fingerprint(const struct stream *stream)
     for (size_t i = 0; i < COUNT_OF(fingerprinted); i++)
         json_object_set(print, fingerprinted[i],
                         json_object_get(stream->declared, fingerprinted[i]));
-    json_object_set_new(
-        print, "order",
-        json_string(read_order_names[source->sequential ? ORDER_SHARDS : ORDER_GLOBAL]));
-    if (source->sequential) {
+    json_object_set_new(print, "order", json_string(source_order_name(source)));
+    if (source->in_shard_order) {
         json_object_set_new(print, "shuffle_buffer",
                             json_integer(stream->spec->config->shuffle_buffer));
         /* An evaluation is the same whether or not its shards could be counted beforehand. */
         if (stream->spec->config->mode == MODE_EVAL)
             json_object_del(print, "samples");
     }
-    if (source->format == FORMAT_TOKENS)
+    if (source->windows.length)
         json_object_set_new(print, "sequence_length", json_integer(source->windows.length));
     return print;
 }
@@ -59,6 +61,7 @@ void journal_destroy(struct journal *journal)
 {
     ASSERT(list_empty(&journal->copies));
     json_decref(journal->content);
+    json_decref(journal->snapshot);
     free(journal->shard_counts);
 }
 
@@ -93,14 +96,14 @@ static int open_text(const char *text, size_t length, struct error *err)
 static bool needs_shard_counts(const struct journal *journal)
 {
     const struct source *source = journal->stream->spec->source;
-    return source->sequential && !source->samples;
+    return source->in_shard_order && !source->samples;
 }
 
 static int64_t shard_count(const struct journal *journal, size_t file)
 {
     if (journal->shard_counts && journal->shard_counts[file] >= 0)
         return journal->shard_counts[file];
-    return journal->stream->spec->source->tally->records[file];
+    return journal->stream->spec->source->shard_counts->records[file];
 }
 
 /* Pairs of a count, which is -1 for unknown, and how many shards in a row have it. */
@@ -140,11 +143,32 @@ int journal_take_shard_counts(struct journal *journal, json_t *shards, struct er
     return 0;
 }
 
+void journal_set_snapshot(struct journal *journal, const struct snapshot *snapshot)
+{
+    AUTO_FREE char *text = base64_encode(snapshot->bytes, snapshot->length);
+    json_decref(journal->snapshot);
+    journal->snapshot = json_pack("{sI sI ss}", "step", (json_int_t)snapshot->step, "retunes",
+                                  (json_int_t)snapshot->retunes, "data", text);
+    journal->snapshot_step = snapshot->step;
+    journal->snapshots++;
+}
+
+static void follow_snapshots(struct journal *journal, const struct ranks *ranks)
+{
+    if (!ranks->snapshot.bytes || ranks->snapshot.step == journal->snapshot_step)
+        return;
+    LIST_EACH (const struct trainer, trainer, &ranks->trainers, ranks_link)
+        if (trainer->next_take < ranks->snapshot.step + SNAPSHOT_LAG_STEPS)
+            return;
+    journal_set_snapshot(journal, &ranks->snapshot);
+}
+
 static int open_file(const struct journal *journal, struct error *err)
 {
     json_auto_t *content = needs_shard_counts(journal)
                                ? json_pack("{so}", "shards", describe_shard_counts(journal))
                                : json_object();
+    json_object_set(content, "schedule", journal->snapshot);
     AUTO_FREE char *text =
         json_object_update(content, journal->content) < 0 ? NULL : journal_dump(content, 0);
     return text ? open_text(text + 1, strlen(text) - strlen("{]}"), err) : fail_memory(err);
@@ -152,7 +176,9 @@ static int open_file(const struct journal *journal, struct error *err)
 
 int journal_copy_open(struct journal_copy *copy, struct journal *journal, struct error *err)
 {
-    *copy = (struct journal_copy){ .fd = open_file(journal, err), .older_fd = -1 };
+    *copy = (struct journal_copy){ .fd = open_file(journal, err),
+                                   .older_fd = -1,
+                                   .snapshots = journal->snapshots };
     TRY(copy->fd);
     list_append(&journal->copies, &copy->link);
     return 0;
@@ -165,7 +191,7 @@ void journal_copy_close(struct journal_copy *copy)
     close_fd(&copy->older_fd);
 }
 
-bool journal_copy_refresh(struct journal_copy *copy, const struct journal *journal,
+bool journal_copy_refresh(struct journal_copy *copy, struct journal *journal,
                           const struct trainer *trainer, uint64_t step)
 {
     struct error err;
@@ -177,10 +203,14 @@ bool journal_copy_refresh(struct journal_copy *copy, const struct journal *journ
         copy->seeks = trainer->seeks;
         copy->step = step;
     }
-    if (!needs_shard_counts(journal) || copy->fd < 0 || copy->older_fd >= 0)
+    if (copy->fd < 0 || copy->older_fd >= 0)
         return false;
-    size_t counted = journal->stream->spec->source->tally->counted_files;
-    if (counted == copy->counted_shards || now_ns() < copy->rests_until)
+    follow_snapshots(journal, trainer->ranks);
+    size_t counted = needs_shard_counts(journal)
+                         ? journal->stream->spec->source->shard_counts->counted_files
+                         : 0;
+    if (copy->snapshots == journal->snapshots &&
+        (counted == copy->counted_shards || now_ns() < copy->rests_until))
         return false;
     int fd = open_file(journal, &err);
     if (fd < 0)
@@ -188,6 +218,7 @@ bool journal_copy_refresh(struct journal_copy *copy, const struct journal *journ
     copy->older_fd = copy->fd;
     copy->fd = fd;
     copy->counted_shards = counted;
+    copy->snapshots = journal->snapshots;
     copy->rests_until = now_ns() + lseek(fd, 0, SEEK_END) * JOURNAL_NS_PER_BYTE;
     return true;
 }

@@ -11,6 +11,9 @@ struct journal {
     const struct stream *stream;
     json_t *content;       /* null after a retune that couldn't be recorded */
     int64_t *shard_counts; /* from saved states, with -1 for unknown; or null */
+    json_t *snapshot;      /* the latest that all its trainers are well past, or null */
+    uint64_t snapshots;    /* how many it has had */
+    uint64_t snapshot_step;
     struct list copies;
 };
 
@@ -24,6 +27,7 @@ struct journal_copy {
     uint64_t step;
     uint32_t seeks;
     size_t counted_shards;
+    uint64_t snapshots;
     int64_t rests_until;
 };
 
@@ -38,14 +42,17 @@ int journal_begin(struct journal *journal, const struct order *order,
                   const struct echo_settings *initial, struct error *err);
 /* Takes over `entry`. */
 void journal_append(struct journal *journal, json_t *entry);
+/* Has states start their replay from this snapshot. */
+void journal_set_snapshot(struct journal *journal, const struct snapshot *snapshot);
 /* Takes in a saved state's counts, which may be null. */
 int journal_take_shard_counts(struct journal *journal, json_t *shards, struct error *err);
 
 int journal_copy_open(struct journal_copy *copy, struct journal *journal, struct error *err);
 void journal_copy_close(struct journal_copy *copy);
-/* Returns whether it has made a new file, since more shards have been counted. With those counts, a
- * resume reads only the shards that it needs. Call it before sending the batch of `step`. */
-bool journal_copy_refresh(struct journal_copy *copy, const struct journal *journal,
+/* Returns whether it has made a new file, since there is a newer snapshot or more shards have
+ * been counted. With those, a resume replays and reads only what it needs. Call it before sending
+ * the batch of `step`. */
+bool journal_copy_refresh(struct journal_copy *copy, struct journal *journal,
                           const struct trainer *trainer, uint64_t step);
 /* Returns a file with the request that makes the stream again, as that user may see it. */
 int journal_open_definition(const struct stream *stream, uid_t user, struct error *err);

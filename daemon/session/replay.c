@@ -7,8 +7,11 @@ int replay_new(struct checkpoint *state, struct replay **out, struct error *err)
         return fail_memory(err);
     replay->state = *state;
     *state = (struct checkpoint){ 0 };
-    return plan_init(&replay->plan, &replay->state.order, &replay->state.log) < 0 ? fail_memory(err)
-                                                                                  : 0;
+    const struct snapshot *snapshot = &replay->state.snapshot;
+    if (plan_init(&replay->plan, &replay->state.order, &replay->state.log) < 0 ||
+        (snapshot->bytes && plan_jump(&replay->plan, snapshot) < 0))
+        return fail_memory(err);
+    return 0;
 }
 
 void replay_free(struct replay *replay)

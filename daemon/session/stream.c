@@ -20,6 +20,7 @@ void streams_init(struct streams *streams, struct timers *timers, unsigned threa
     list_init(&streams->host.flows);
     list_init(&streams->meter.streams);
     list_init(&streams->all);
+    list_init(&streams->making);
     budget_init(&streams->host, memory_bytes);
 }
 
@@ -92,6 +93,15 @@ int stream_find(struct streams *streams, const char *name, struct stream **out, 
         if (!strcmp(stream->name, name))
             return 0;
         text_append(known, sizeof known, "%s%s", *known ? ", " : "", stream->name);
+    }
+    LIST_EACH (const struct making, making, &streams->making, link) {
+        if (making->cancelled || strcmp(making->name, name) != 0)
+            continue;
+        if (making->state == MAKING_RESTORING)
+            return fail(err, EINPROGRESS, "the stream \"%s\" is still being opened", name);
+        if (making->state == MAKING_FAILED)
+            return fail(err, ENOENT, "the stream \"%s\" can't be opened, and is tried again: %s",
+                        name, making->failure.message);
     }
     return fail(err, ENOENT,
                 "no stream is named \"%s\" (the daemon has %s); create it by giving a source", name,

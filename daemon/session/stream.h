@@ -9,11 +9,26 @@
 #include "daemon/stats/measure.h"
 #include "daemon/stats/mixing.h"
 
+/* A stream that another thread is making. That thread owns this, and lists it meanwhile. */
+struct making {
+    struct list link;
+    const char *name;
+    uid_t user;
+    json_t *declared; /* null if its settings are faulty */
+    uint64_t config_hash;
+    /* A stream from a file is restoring at first, and has failed after one attempt. */
+    enum { MAKING_FOR_CLIENT, MAKING_RESTORING, MAKING_FAILED } state;
+    struct error failure;
+    const struct progress *progress; /* null while no work is under way */
+    atomic_bool cancelled;
+};
+
 /* All of a daemon's streams, and what they share. */
 struct streams {
     struct host host;
     struct host_meter meter;
-    struct list all; /* those that haven't been removed */
+    struct list all;    /* those that haven't been removed */
+    struct list making; /* in the order of asking */
 };
 
 struct stream {
@@ -42,7 +57,8 @@ void streams_init(struct streams *streams, struct timers *timers, unsigned threa
 /* Takes over the spec, also on failure. Replaces a stream of the same name. */
 int stream_new(struct streams *streams, const char *name, json_t *declared,
                struct stream_spec *spec, struct stream **out, struct error *err);
-/* Fails with a message that lists the streams there are. */
+/* Fails with EINPROGRESS for one that is still restoring, which is worth waiting for. Else it fails
+ * with ENOENT, and a message that says why or lists the streams there are. */
 int stream_find(struct streams *streams, const char *name, struct stream **out, struct error *err);
 /* Its trainers get `why` as an error. */
 void stream_remove(struct stream *stream, int code, const char *why);

@@ -79,7 +79,7 @@ struct origin order_carry_over(const struct order *order, const struct order *ne
                                uint64_t reads, uint64_t epoch_steps)
 {
     /* Ranks have made different numbers of passes, but none more than it has reads. */
-    if (order->sequential)
+    if (order->in_shard_order)
         return (struct origin){ order_scale_step(order, next, step, epoch_steps),
                                 order->origin.pass + reads + 1, 0 };
     struct pass_sample place = place_of(order, reads, 0);

@@ -15,8 +15,8 @@ struct origin {
 struct order {
     uint64_t seed, samples;
     uint32_t batch_size, rank, world_size;
-    bool shuffled;   /* training; evaluation goes in source order and cuts nothing */
-    bool sequential; /* read numbers get their samples from a sequence of shards, not from here */
+    bool shuffled;       /* training; evaluation goes in source order and cuts nothing */
+    bool in_shard_order; /* a sequence of shards gives the reads their samples */
     struct origin origin;
 };
 

@@ -89,15 +89,16 @@ bool snapshot_serves(const struct snapshot *snapshot, const struct retune_log *l
 void plan_renew_snapshot(const struct plan *plan, struct snapshot *snapshot)
 {
     const struct order *order = &plan->order;
-    uint64_t since = plan->step - (snapshot_serves(snapshot, plan->log, plan->step)
-                                       ? snapshot->step
-                                       : order->origin.step);
+    uint64_t since =
+        plan->step -
+        (snapshot_serves(snapshot, plan->log, plan->step) ? snapshot->step : order->origin.step);
     /* Saving goes through the whole buffer, and should cost little beside planning. */
     uint64_t buffer = retune_log_state(plan->log, plan->step)->settings.buffer;
     if (!plan->schedule || since < SNAPSHOT_STEPS ||
         since * order->batch_size < MAX(SNAPSHOT_ROWS, 256 * buffer))
         return;
-    struct snapshot fresh = { .step = plan->step, .retunes = retunes_before(plan->log, plan->step) };
+    struct snapshot fresh = { .step = plan->step,
+                              .retunes = retunes_before(plan->log, plan->step) };
     fresh.length = schedule_save(plan->schedule, &fresh.bytes);
     if (!fresh.bytes)
         return;
@@ -108,7 +109,7 @@ void plan_renew_snapshot(const struct plan *plan, struct snapshot *snapshot)
 int plan_jump(struct plan *plan, const struct snapshot *snapshot)
 {
     struct plan there = { .order = plan->order, .log = plan->log };
-    if (!plan->schedule || snapshot->step <= plan->order.origin.step)
+    if (!plan->order.shuffled || snapshot->step <= plan->order.origin.step)
         return -EINVAL;
     TRY(restart(&there));
     there.step = snapshot->step - 1;

@@ -33,6 +33,7 @@ static void start_flow(struct sim_flow *stream)
         .running = true
     };
     CHECK(pump_start(&stream->flow, &err) == 0, "%s", err.message);
+    stream->flow.lane.user = pick(sim.random, 0, 1);
 }
 
 static void end_flow(struct sim_flow *stream)
@@ -91,7 +92,7 @@ static void let_a_trainer_act(void)
     } else if (choice < 96) {
         self->stalled_until = sim.now + 8 * SECOND;
     } else if (choice < 97) {
-        trainer_leave(self->trainer, NULL);
+        trainers_leave(self);
     } else {
         trainers_close(self);
     }

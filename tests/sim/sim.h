@@ -97,6 +97,7 @@ void trainers_take(struct sim_trainer *trainer);
 void trainers_release(struct sim_trainer *trainer);
 void trainers_seek(struct sim_trainer *trainer);
 void trainers_retune(struct sim_trainer *trainer);
+void trainers_leave(struct sim_trainer *trainer);
 void trainers_close(struct sim_trainer *trainer);
 /* Once nothing more happens by itself. */
 void trainers_check_at_rest(struct sim_trainer *trainer);

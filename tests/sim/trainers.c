@@ -7,7 +7,8 @@ static const struct stream_spec *spec_of(const struct sim_trainer *self)
 
 static struct pass_sample planned_sample(const struct order *order, uint64_t read)
 {
-    return order->sequential ? fakes_sequence_read(order->rank, read) : order_locate(order, read);
+    return order->in_shard_order ? fakes_sequence_read(order->rank, read)
+                                 : order_locate(order, read);
 }
 
 static uint64_t good_sample(const struct order *order, uint64_t read)
@@ -15,8 +16,8 @@ static uint64_t good_sample(const struct order *order, uint64_t read)
     struct pass_sample planned = planned_sample(order, read);
     uint64_t sample = planned.sample;
     for (unsigned attempt = 0; data_is_bad(sample); attempt++)
-        sample = order->sequential ? fakes_sequence_spare(order->rank, read)
-                                   : order_substitute(order->seed, SAMPLES, planned, attempt);
+        sample = order->in_shard_order ? fakes_sequence_spare(order->rank, read)
+                                       : order_substitute(order->seed, SAMPLES, planned, attempt);
     sim_reach.substitutes += sample != planned.sample;
     return sample;
 }
@@ -140,6 +141,13 @@ static struct echo_settings pick_echo(void)
     };
 }
 
+static struct ring_request pick_ring(const struct sim_job *job)
+{
+    uid_t user = pick(sim.random, 0, 2);
+    return (struct ring_request){ .caller = { .user = user, .admin = !user },
+                                  .ranks_to_come = job->world_size - 1 };
+}
+
 void trainers_attach(struct sim_trainer *self)
 {
     static const struct trainer_ops ops = { .send_batch = receive_batch, .left = note_leaving };
@@ -165,9 +173,10 @@ void trainers_attach(struct sim_trainer *self)
                    .rank = pick(sim.random, 0, job->world_size - 1),
                    .world_size = job->world_size,
                    .shuffled = config->mode == MODE_TRAIN,
-                   .sequential = flow->spec->source->in_shard_order },
+                   .in_shard_order = flow->spec->source->in_shard_order },
         .step = sim_chance(700) ? 0 : pick(sim.random, 0, 30),
         .direct = sim_chance(400),
+        .ring = pick_ring(job),
     };
     struct error err;
     *self = (struct sim_trainer){ .job = job, .next_step = start.step };
@@ -218,6 +227,14 @@ void trainers_seek(struct sim_trainer *self)
     fakes_enter_flow();
     CHECK(trainer_seek(self->trainer, self->next_step), "the seek was refused");
     fakes_leave_flow();
+}
+
+void trainers_leave(struct sim_trainer *self)
+{
+    for (struct sim_batch *batch = self->batches; batch < self->batches + WIRE_MAX_SLOTS; batch++)
+        if (batch->state == UNREAD)
+            batch->state = NOT_OURS;
+    trainer_leave(self->trainer, NULL);
 }
 
 void trainers_retune(struct sim_trainer *self)

@@ -44,7 +44,6 @@ def test_a_config_file_makes_streams_and_flags_override_it(tmp_path):
         ("{\n// mine\n}", r"line 2, .*JSON has no comments"),
         ('{"stream": {}}', 'did you mean "streams"'),
         ('{"streams": {"a": {"source": "/x", "sed": 1}}}', r'streams\.a: sed: .*mean "seed"'),
-        ('{"streams": {"a": {"source": "/absent.tar"}}}', r"streams\.a: /absent\.tar: No such"),
     ],
 )
 def test_a_broken_config_file_is_named(tmp_path, config, message):

@@ -49,7 +49,7 @@ def test_nothing_saved_is_lost(tmp_path, small):
     data.rename(tmp_path / "unmounted")
     with Daemon("--state-dir", tmp_path) as daemon:
         daemon.put("other", source=small, augment="cifar")
-        assert "saved stream away can't be opened" in daemon.log
+        assert "the stream away can't be opened" in daemon.log
     (tmp_path / "unmounted").rename(data)
     with Daemon("--state-dir", tmp_path) as daemon:
         assert names(daemon) == ["away", "other"]
