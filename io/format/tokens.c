@@ -2,12 +2,15 @@
 
 #include <inttypes.h>
 #include <jansson.h>
+#include <strings.h>
 
 #include "base/bytes.h"
-#include "base/file.h"
+#include "base/parallel.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "io/sample/npy.h"
+#include "io/storage/remote/url.h"
+#include "io/storage/storage.h"
 
 enum { LLMC_HEADER_BYTES = 1024, LLMC_UINT16 = 20240520, LLMC_UINT32 = 20240801 };
 enum { MEGATRON_HEADER_BYTES = 34 };
@@ -32,24 +35,30 @@ static bool is_named_like(const char *name)
 /* The path without ".bin" or ".idx", and with `ending`. */
 static char *sibling(const char *path, const char *ending)
 {
-    size_t cut = text_ends(path, ".bin") || text_ends(path, ".idx") ? 4 : 0;
-    return text_format("%.*s%s", (int)(strlen(path) - cut), path, ending);
+    size_t length = url_is_web(path) ? strcspn(path, "?") : strlen(path);
+    bool cut = length >= 4 && (!strncasecmp(path + length - 4, ".bin", 4) ||
+                               !strncasecmp(path + length - 4, ".idx", 4));
+    return text_format("%.*s%s%s", (int)length - (cut ? 4 : 0), path, ending, path + length);
 }
 
 /* Megatron's data may be named by its prefix or its .idx file, which stand for the .bin file. */
 static int list(struct source *source, const struct stream_config *config,
                 const struct strings *paths, struct error *err)
 {
-    (void)config;
     AUTO_STRINGS struct strings files = { 0 };
     bool any = false;
     for (size_t i = 0; i < paths->count; i++) {
         const char *path = paths->items[i];
-        bool other_name = *path == '/' && (text_ends(path, ".idx") || access(path, F_OK) < 0);
+        /* A server is asked only where tokens are wanted, and the name may be a prefix. */
+        bool absent = *path == '/'
+                          ? access(path, F_OK) < 0
+                          : config->sequence_length && !is_named_like(path) &&
+                                !text_ends(path, "/") && !storage_has_file(&source->set, path);
+        bool other_name = text_ends(path, ".idx") || absent;
         AUTO_FREE char *data = other_name ? sibling(path, ".bin") : NULL;
         if (other_name && !data)
             return fail_memory(err);
-        bool renamed = data && access(data, F_OK) == 0;
+        bool renamed = data && storage_has_file(&source->set, data);
         bool listed = renamed && files.count && !strcmp(files.items[files.count - 1], data);
         if (!listed && !strings_add(&files, renamed ? data : path))
             return fail_memory(err);
@@ -74,18 +83,25 @@ static int read_megatron_index(const struct source *source, const char *data_pat
                                      ELEMENT_FLOAT32,     ELEMENT_UINT16 };
     uint8_t header[MEGATRON_HEADER_BYTES], length[4], offset[8];
     AUTO_FREE char *path = sibling(data_path, ".idx");
-    if (!path || access(path, F_OK) < 0)
+    const struct fileset *set = &source->set;
+    if (!path || !storage_has_file(set, path))
         return path ? 0 : fail_memory(err);
-    AUTO_CLOSE int fd = fileset_open(&source->set, path, err);
-    TRY(fd);
-    if (file_read_at(fd, header, sizeof header, 0) < 0 || memcmp(header, "MMIDIDX\0", 9) != 0 ||
-        load_u64(header + 9) != 1 || header[17] < 1 || header[17] >= COUNT_OF(types))
+    int result = storage_read_side_at(set, path, 0, sizeof header, header, err);
+    if (result != -ENODATA)
+        TRY(result);
+    if (result < 0 || memcmp(header, "MMIDIDX\0", 9) != 0 || load_u64(header + 9) != 1 ||
+        header[17] < 1 || header[17] >= COUNT_OF(types))
         return fail(err, EBADMSG, "its .idx file is not Megatron's, of version 1");
     uint64_t sequences = load_u64(header + 18), lengths_end = sizeof header + 4 * sequences;
-    if (!sequences || sequences >> 40 ||
-        file_read_at(fd, length, sizeof length, lengths_end - 4) < 0 ||
-        file_read_at(fd, offset, sizeof offset, lengths_end + 8 * (sequences - 1)) < 0)
-        return fail(err, EBADMSG, "its .idx file is empty or cut short");
+    result = !sequences || sequences >> 40
+                 ? -ENODATA
+                 : storage_read_side_at(set, path, lengths_end - 4, sizeof length, length, err);
+    if (result == 0)
+        result = storage_read_side_at(set, path, lengths_end + 8 * (sequences - 1), sizeof offset,
+                                      offset, err);
+    if (result < 0)
+        return result == -ENODATA ? fail(err, EBADMSG, "its .idx file is empty or cut short")
+                                  : result;
     file->token_type = types[header[17]];
     *bytes = load_u64(offset) + (uint64_t)load_u32(length) * element_traits[file->token_type].bytes;
     return 1;
@@ -97,11 +113,8 @@ static int read_header(const struct source *source, const char *path, struct sou
 {
     uint8_t start[LLMC_HEADER_BYTES];
     size_t length = MIN(sizeof start, size_of(source, file));
-    AUTO_CLOSE int fd = fileset_open(&source->set, path, err);
-    TRY(fd);
-    int code = -file_read_at(fd, start, length, 0);
-    if (code)
-        return fail(err, code, "cannot read it: %m");
+    TRY(storage_read(&(struct input_context){ .set = &source->set, .impatient = true },
+                     (uint32_t)(file - source->files), 0, length, start, err));
     if (is_llmc(start, length)) {
         file->token_type = load_u32(start) == LLMC_UINT16 ? ELEMENT_UINT16 : ELEMENT_UINT32;
         file->header_bytes = LLMC_HEADER_BYTES;
@@ -150,6 +163,22 @@ static int examine(const struct source *source, const char *path, struct source_
     return 0;
 }
 
+struct examination {
+    struct source *source;
+    enum token_type dtype;
+};
+
+static int examine_file(void *argument, size_t file, struct error *err)
+{
+    const struct examination *examination = argument;
+    struct source *source = examination->source;
+    if (examine(source, fileset_location(&source->set, (uint32_t)file), &source->files[file],
+                examination->dtype, err) == 0)
+        return 0;
+    return *err->message == '/' ? error_result(err)
+                                : fileset_blame(&source->set, (uint32_t)file, err);
+}
+
 static uint64_t tokens_in(const struct source *source, const struct source_file *file)
 {
     return (size_of(source, file) - file->header_bytes) / element_traits[file->token_type].bytes;
@@ -186,13 +215,11 @@ static int count_windows(struct source *source, struct stream_config *config,
     source->windows = (struct token_windows){ (uint64_t)config->seed, config->sequence_length,
                                               config->mode == MODE_TRAIN };
     source->fingerprint = config->sequence_length;
+    TRY(parallel_each(source->set.paths.count, source->remote ? MAX_PARALLEL : 1, examine_file,
+                      &(struct examination){ source, config->dtype }, err));
     for (size_t i = 0; i < source->set.paths.count; i++) {
         const char *path = source->set.paths.items[i];
         struct source_file *file = &source->files[i];
-        if (examine(source, path, file, config->dtype, err) < 0)
-            return text_begins(err->message, "/")
-                       ? error_result(err)
-                       : fail(err, err->code, "%s: %s", path, err->message);
         uint64_t window_bytes =
             (config->sequence_length + UINT64_C(1)) * element_traits[file->token_type].bytes;
         file->first_sample = source->samples;

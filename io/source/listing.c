@@ -10,6 +10,19 @@
 #include "io/source/python.h"
 #include "io/source/source.h"
 #include "io/storage/access.h"
+#include "io/storage/listing.h"
+#include "io/storage/storage.h"
+
+static int expand_remote(const struct source *source, const char *pattern, struct strings *paths,
+                         struct error *err)
+{
+    AUTO_STRINGS struct strings names = { 0 };
+    if (pattern_expand_braces(pattern, &names, err) < 0)
+        return fail(err, err->code, "source: %s", err->message);
+    for (size_t i = 0; i < names.count; i++)
+        TRY(remote_expand(&source->set, names.items[i], paths, err));
+    return 0;
+}
 
 /* A refusal names the pattern, as its matches would tell what other folders hold. */
 static int expand(const struct source *source, const char *pattern, struct strings *paths,
@@ -17,13 +30,11 @@ static int expand(const struct source *source, const char *pattern, struct strin
 {
     size_t first = paths->count;
     bool local = location_is_local(pattern);
-    int result = (local ? pattern_expand : pattern_expand_braces)(pattern, paths, err);
-    if (result < 0 && !local)
-        return fail(err, err->code, "source: %s", err->message);
-    if (result < 0) {
+    int result =
+        local ? pattern_expand(pattern, paths, err) : expand_remote(source, pattern, paths, err);
+    if (result < 0 && local)
         TRY(access_check(source->set.allow, pattern, err));
-        return result;
-    }
+    TRY(result);
     for (size_t i = first; i < paths->count; i++)
         if (access_check(source->set.allow, paths->items[i], err) < 0)
             return access_refuse(pattern, err);
@@ -45,17 +56,21 @@ static int look_into(struct source *source, uint32_t file, struct error *err)
 }
 
 /* Files are taken to be like the one before them, if their names end alike. */
-static int recognise(struct source *source, struct error *err)
+static int recognise(struct source *source, enum read_order order, struct error *err)
 {
+    bool streams = source->remote && order != ORDER_GLOBAL;
     const char *previous = NULL;
     for (uint32_t file = 0; file < source->set.paths.count; file++) {
         const char *ending = strrchr(text_base_name(source->set.paths.items[file]), '.');
         ending = ending ? ending + 1 : "";
         bool alike = previous && !strncmp(previous, ending, 3);
         previous = ending;
-        if (!source->row || (source->row->scan && !source->unseekable && !alike))
+        if (!source->row || (source->row->scan && !streams && !source->unseekable && !alike))
             TRY(look_into(source, file, err));
+        source->unseekable |= location_is_pipe(source->set.paths.items[file]);
     }
+    /* Indexing remote shards means fetching them, so that is done only where it is asked for. */
+    source->unseekable |= streams && source->row->scan;
     return 0;
 }
 
@@ -98,10 +113,10 @@ static int choose_order(struct source *source, enum read_order order, struct err
     const char *first = source->set.paths.items[0];
     bool must_stream = source->unseekable && !row->indexes_any_file;
     if (must_stream && !row->split)
-        return fail(
-            err, EINVAL,
-            "%s: %s data must be local and uncompressed; only tar and TFRecord shards stream",
-            first, source_format_name(source));
+        return fail(err, EINVAL,
+                    "%s: %s data must be uncompressed, and not from a command; only tar and "
+                    "TFRecord shards stream",
+                    first, source_format_name(source));
     if (order == ORDER_SHARDS && !row->split)
         return fail(
             err, EINVAL,
@@ -109,7 +124,8 @@ static int choose_order(struct source *source, enum read_order order, struct err
             source_format_name(source));
     if (order == ORDER_GLOBAL && must_stream)
         return fail(err, EINVAL,
-                    "order: \"global\" needs local, uncompressed files, unlike %s; leave it out",
+                    "order: \"global\" needs uncompressed files that no command gives, unlike %s; "
+                    "leave it out",
                     first);
     source->in_shard_order = must_stream || order == ORDER_SHARDS;
     return 0;
@@ -123,10 +139,11 @@ static int list(struct source *source, const struct stream_config *config, struc
     if (!paths.count)
         return fail(err, EINVAL, "source: names no file");
     TRY(list_paths(source, config, &paths, err));
-    source->unseekable = source->remote; /* servers are not asked for ranges */
-    TRY(recognise(source, err));
+    TRY(recognise(source, config->order, err));
     source->format = source->row->id;
     TRY(choose_order(source, config->order, err));
+    if (source->remote && !source->in_shard_order && !source->row->indexes_any_file)
+        TRY(storage_measure(&source->set, err));
     return source->classes.count || strings_add_all(&source->classes, &config->classes)
                ? 0
                : fail_memory(err);

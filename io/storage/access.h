@@ -9,5 +9,3 @@ int access_check(const struct strings *allow, const char *location, struct error
 /* Judges an open file, since a link may have changed after its path was checked. */
 bool access_allows_fd(const struct strings *allow, int fd);
 int access_refuse(const char *location, struct error *err);
-/* Whether two URLs have the same scheme, host and port. */
-bool access_same_origin(const char *a, const char *b);

@@ -1,14 +1,13 @@
 /* pipe:COMMAND. One that fails is run again, and what it had already given is passed over. */
-#include <fcntl.h>
 #include <poll.h>
-#include <signal.h>
-#include <spawn.h>
 #include <string.h>
 #include <sys/wait.h>
 
 #include "base/location.h"
 #include "base/log.h"
 #include "io/storage/input.h"
+#include "io/storage/remote/retry.h"
+#include "io/storage/remote/shell.h"
 
 #define FIRST_RETRY_NS (200 * MILLISECOND)
 #define SILENCE_NS (60 * SECOND)
@@ -20,48 +19,17 @@ struct command {
     pid_t pid;             /* 0 while it isn't running */
     struct pollfd ends[2]; /* its output and its complaints */
     uint64_t produced;
-    unsigned failures;
-    bool finished;
+    struct retry retry;
+    bool finished, hopeless;
     char complaint[300];
 };
 
-/* In a group of its own, so that all of a pipeline can be ended. */
-static int spawn(struct command *command, int output, int complaints)
-{
-    posix_spawn_file_actions_t actions;
-    posix_spawnattr_t attributes;
-    sigset_t all;
-    sigfillset(&all);
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGDEF);
-    int code = posix_spawn_file_actions_init(&actions);
-    code = code ? code : posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-    code = code ? code : posix_spawn_file_actions_adddup2(&actions, complaints, STDERR_FILENO);
-    code = code
-               ? code
-               : posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    code = code ? code
-                : posix_spawn(&command->pid, "/bin/sh", &actions, &attributes,
-                              (char *[]){ "sh", "-c", (char *)command->text, NULL }, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    posix_spawnattr_destroy(&attributes);
-    return code;
-}
-
 static int start(struct command *command, struct error *err)
 {
-    int output[2] = { -1, -1 }, complaints[2] = { -1, -1 };
-    int code = pipe2(output, O_CLOEXEC) < 0 || pipe2(complaints, O_CLOEXEC) < 0
-                   ? errno
-                   : spawn(command, output[1], complaints[1]);
-    close_fd(&output[1]);
-    close_fd(&complaints[1]);
-    command->ends[0] = (struct pollfd){ output[0], POLLIN, 0 };
-    command->ends[1] = (struct pollfd){ complaints[0], POLLIN, 0 };
     command->produced = 0;
     command->complaint[0] = '\0';
-    return code ? fail(err, code, "cannot run the command: %m") : 0;
+    return shell_start(command->text, environ, &command->pid, &command->ends[0].fd,
+                       &command->ends[1].fd, err);
 }
 
 static void close_end(struct pollfd *end)
@@ -74,10 +42,8 @@ static void end_run(struct command *command)
 {
     close_end(&command->ends[0]);
     close_end(&command->ends[1]);
-    if (command->pid) {
-        kill(-command->pid, SIGKILL);
-        waitpid(command->pid, NULL, 0);
-    }
+    if (command->pid)
+        shell_end(command->pid);
     command->pid = 0;
 }
 
@@ -104,8 +70,7 @@ static int judge_exit(struct command *command, int status, struct error *err)
     command->finished = !status && command->produced >= command->input.offset;
     if (command->finished)
         return 0;
-    if (WEXITSTATUS(status) == NOT_FOUND_STATUS)
-        command->failures = MAX_ATTEMPTS;
+    command->hopeless = WEXITSTATUS(status) == NOT_FOUND_STATUS;
     AUTO_FREE char *said = location_redact_urls(command->complaint);
     return fail(err, EIO, "the command ended with %s %d after %ju bytes: %s",
                 WIFEXITED(status) ? "status" : "signal",
@@ -119,7 +84,7 @@ static ssize_t try_command(struct command *command, uint8_t *out, size_t length,
         TRY(start(command, err));
     for (int64_t warn_at = now_ns() + SILENCE_NS;;) {
         int status;
-        TRY(input_check_stop(&command->input, err));
+        TRY(stop_check(command->retry.stop, err));
         struct pollfd ends[] = { command->ends[0], command->ends[1] };
         int ready = poll(ends, COUNT_OF(ends), ends[0].fd < 0 ? 1 : POLL_MS);
         if (now_ns() > warn_at) {
@@ -148,12 +113,10 @@ static ssize_t read_command(struct input *input, uint8_t *out, size_t length, st
     struct command *command = CONTAINER_OF(input, struct command, input);
     while (!command->finished) {
         ssize_t got = try_command(command, out, length, err);
-        if (got >= 0 || got == -ECANCELED || ++command->failures >= MAX_ATTEMPTS)
+        if (got >= 0 || got == -ECANCELED || command->hopeless)
             return got;
         end_run(command);
-        if (command->failures == 1)
-            log_warning("%s: %s; trying again", command->shown, err->message);
-        TRY(input_pause(input, FIRST_RETRY_NS << (command->failures - 1), err));
+        TRY(retry_wait(&command->retry, 0, err));
     }
     return 0;
 }
@@ -165,17 +128,20 @@ static void close_command(struct input *input)
     free(command);
 }
 
-int command_open(const struct input_context *context, uint32_t file, struct input **out,
-                 struct error *err)
+int command_open(const struct file_ref *ref, struct input **out, struct error *err)
 {
     struct command *command = malloc(sizeof *command);
     if (!command)
         return fail_memory(err);
     *command =
-        (struct command){ .input = { read_command, close_command, *context, UNKNOWN_SIZE, 0 },
-                          .text = context->set->locations.items[file] + strlen(PIPE_PREFIX),
-                          .shown = context->set->paths.items[file],
-                          .ends = { { .fd = -1 }, { .fd = -1 } } };
+        (struct command){ .input = { read_command, close_command, ref->context, UNKNOWN_SIZE, 0 },
+                          .text = ref->location + strlen(PIPE_PREFIX),
+                          .shown = ref->shown,
+                          .retry = { .shown = ref->shown,
+                                     .stop = ref->context.stop,
+                                     .first_pause_ns = FIRST_RETRY_NS,
+                                     .most_attempts = MAX_ATTEMPTS },
+                          .ends = { { -1, POLLIN, 0 }, { -1, POLLIN, 0 } } };
     *out = &command->input;
     return 0;
 }

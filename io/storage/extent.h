@@ -1,4 +1,6 @@
-/* An extent names bytes of one file of a set: one run, or several that are read end to end. */
+/* An extent names bytes of one file of a set: one run, or several that are read end to end.
+ * Where samples are whole files, an extent that is longer than its file goes on through the files
+ * that follow it in the set. Files of size 0 are never opened. */
 #pragma once
 #include <stddef.h>
 #include <stdint.h>

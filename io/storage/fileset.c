@@ -16,11 +16,48 @@ int fileset_init(struct fileset *set, const struct strings *headers, const struc
     *set = (struct fileset){ .allow = allow ? &set->allowed : NULL };
     bool copied = strings_add_all(&set->headers, headers) &&
                   (!allow || strings_add_all(&set->allowed, allow));
-    return copied ? 0 : fail_memory(err);
+    set->shared = malloc(sizeof *set->shared);
+    if (set->shared)
+        *set->shared = (struct fileset_shared){ .catalog_lock = PTHREAD_MUTEX_INITIALIZER,
+                                                .lease_lock = PTHREAD_MUTEX_INITIALIZER,
+                                                .lease = -1 };
+    return copied && set->shared ? fileset_set_credentials(set, NULL, err) : fail_memory(err);
+}
+
+int fileset_set_credentials(struct fileset *set, const struct strings *variables, struct error *err)
+{
+    account_free(set->account);
+    set->account = account_new(&set->headers, set->allow, variables);
+    return set->account ? 0 : fail_memory(err);
+}
+
+struct version *fileset_listed_version(const struct fileset *set, const char *location)
+{
+    pthread_mutex_lock(&set->shared->catalog_lock);
+    const struct version *listed = catalog_find(&set->shared->catalog, location);
+    struct version *copy = listed ? version_copy(listed) : NULL;
+    pthread_mutex_unlock(&set->shared->catalog_lock);
+    return copy;
+}
+
+void fileset_note_version(struct fileset *set, uint32_t file)
+{
+    const struct version *version = set->files[file].version;
+    set->files[file].size = version->size == UNKNOWN_SIZE ? 0 : version->size;
+    set->listing_hash =
+        random_key(random_key_text(set->listing_hash, version->mark), version->size);
 }
 
 void fileset_free(struct fileset *set)
 {
+    for (size_t i = 0; i < set->known_files; i++)
+        free(set->files[i].version);
+    if (set->shared) {
+        catalog_free(&set->shared->catalog);
+        close_fd(&set->shared->lease);
+    }
+    free(set->shared);
+    account_free(set->account);
     strings_free(&set->paths);
     strings_free(&set->locations);
     strings_free(&set->headers);
@@ -56,10 +93,21 @@ int fileset_add(struct fileset *set, const char *path, const struct stat *status
     if (!ARRAY_RESERVE(set->files, set->capacity, index + 1) ||
         !strings_take(&set->paths, location_redact(path)))
         return fail_memory(err);
+    if (index < set->known_files)
+        free(set->files[index].version);
+    set->known_files = MAX(set->known_files, index + 1);
     set->files[index] = (struct stored_file){ .size = (uint64_t)status->st_size };
     uint64_t hash = random_key(random_key_text(set->listing_hash, path), status->st_ino);
     hash = random_key(hash, (uint64_t)(status->st_mtim.tv_sec * SECOND + status->st_mtim.tv_nsec));
     set->listing_hash = random_key(hash, (uint64_t)status->st_size);
+    if (!location_is_url(path))
+        return 0;
+    set->has_urls = true;
+    set->files[index].version = fileset_listed_version(set, path);
+    if (set->files[index].version)
+        fileset_note_version(set, (uint32_t)index);
+    else
+        set->unversioned = true;
     return 0;
 }
 

@@ -5,11 +5,25 @@
 
 #include "base/array.h"
 #include "base/error.h"
+#include "io/storage/remote/account.h"
+#include "io/storage/remote/catalog.h"
 
 struct stored_file {
-    uint64_t size;
-    _Atomic uint32_t head; /* a checksum of how it begins, or 0: see identity.h */
+    uint64_t size; /* of a remote file: 0 until it has been listed or measured */
+    _Atomic(struct version *) version; /* of a remote file, once a server has told it */
+    _Atomic uint32_t head;             /* a checksum of how it begins, or 0: see identity.h */
     _Atomic uint64_t checked_stamp;
+};
+
+/* What changes while a set is read. */
+struct fileset_shared {
+    pthread_mutex_t catalog_lock;
+    struct catalog catalog;
+
+    pthread_mutex_t lease_lock;
+    int lease; /* on its files in the cache, or -1 */
+    size_t leased_files;
+    int64_t lease_due;
 };
 
 struct fileset {
@@ -18,8 +32,12 @@ struct fileset {
     uint64_t listing_hash;       /* changes when a file comes, goes or is written to */
     struct strings locations;    /* where any is remote: the paths with their credentials */
     struct strings headers, allowed;
-    struct stored_file *files; /* one for each path */
-    size_t capacity;
+    struct stored_file *files;    /* one for each path */
+    size_t capacity, known_files; /* a format may empty `paths`, and add others */
+    bool has_urls;
+    bool unversioned; /* a file may change on its server, and `listing_hash` wouldn't show it */
+    struct account *account;
+    struct fileset_shared *shared;
 };
 
 /* How far a reading of a whole set has come. */
@@ -30,7 +48,21 @@ struct progress {
 /* `allow` may be null. Call fileset_free afterwards, whatever the result. */
 int fileset_init(struct fileset *set, const struct strings *headers, const struct strings *allow,
                  struct error *err);
+/* Before anything is read. `variables` has NAME=VALUE, in place of the daemon's environment. */
+int fileset_set_credentials(struct fileset *set, const struct strings *variables,
+                            struct error *err);
 void fileset_free(struct fileset *set);
+
+/* With its credentials. */
+static inline const char *fileset_location(const struct fileset *set, uint32_t file)
+{
+    return (file < set->locations.count ? &set->locations : &set->paths)->items[file];
+}
+
+/* What a listing has said of the location, as a new version, or null. */
+struct version *fileset_listed_version(const struct fileset *set, const char *location);
+/* Gives a remote file its size, and makes its version part of `listing_hash`. */
+void fileset_note_version(struct fileset *set, uint32_t file);
 
 struct stat;
 int fileset_add(struct fileset *set, const char *path, const struct stat *status,

@@ -54,9 +54,10 @@ int reader_open(const struct fileset *set, const struct reader_options *options,
         for (size_t i = 0; i < set->paths.count; i++)
             reader->kept[i].fd = -1;
     }
-    if (options->backend == READ_IO_URING && reader_start_uring(reader, options->workers, err) < 0)
+    if (options->backend == READ_IO_URING && !set->has_urls &&
+        reader_start_uring(reader, options->workers, err) < 0)
         log_warning("%s; reading %s with pread", err->message, set->paths.items[0]);
-    if (!reader->backend && reader_start_pread(reader, err) < 0) {
+    if (!reader->backend && reader_start_threads(reader, err) < 0) {
         reader_free(reader);
         return error_result(err);
     }
@@ -89,8 +90,11 @@ void reader_submit(struct reader *reader, struct list *requests)
 void request_explain(const struct fileset *set, const struct read_request *request,
                      struct error *err)
 {
-    const char *path = set->paths.items[request->extent.file];
-    if (request->result == -EXDEV)
+    const char *path = set->paths.items[request->file];
+    AUTO_FREE char *said = set->has_urls ? account_recall(set->account, "failure", path) : NULL;
+    if (said)
+        error_set(err, -request->result, "%s", said);
+    else if (request->result == -EXDEV)
         access_refuse(path, err);
     else if (request->result == -EACCES)
         fileset_fail_access(path, EACCES, err);
@@ -99,27 +103,59 @@ void request_explain(const struct fileset *set, const struct read_request *reque
                   "%s: cut short or replaced since it was indexed at %" PRIu64
                   " bytes; restore it, "
                   "or create the stream again",
-                  path, set->files[request->extent.file].size);
+                  path, set->files[request->file].size);
     else
         error_set(err, -request->result, "%s: cannot read at byte %" PRIu64 ": %m", path,
                   request->extent.offset);
-}
-
-const char *request_begin(struct reader *reader, struct read_request *request)
-{
-    struct kept_file *kept = reader->kept ? &reader->kept[request->extent.file] : NULL;
-    request->fd = kept && !kept->suspect ? kept->fd : -1;
-    request->owns_fd = false;
-    request->done_bytes = 0;
-    return request->fd < 0 ? reader->set->paths.items[request->extent.file] : NULL;
 }
 
 static bool finish(struct read_request *request, int result)
 {
     if (request->owns_fd)
         close(request->fd);
+    request->owns_fd = false;
     request->result = result;
     return false;
+}
+
+/* Takes up the file that has the next byte. */
+static bool begin_file(struct reader *reader, struct read_request *request)
+{
+    const struct stored_file *files = reader->set->files;
+    finish(request, 0);
+    if (request->done_bytes == request->extent.length)
+        return false;
+    request->file_start = request->done_bytes;
+    request->file_end = request->extent.length;
+    if (!reader->kept) {
+        while (!files[request->file].size)
+            request->file++;
+        request->file_end = (uint32_t)MIN(request->file_start + files[request->file].size,
+                                          (uint64_t)request->file_end);
+    }
+    struct kept_file *kept = reader->kept ? &reader->kept[request->file] : NULL;
+    request->fd = kept && !kept->suspect ? kept->fd : -1;
+    return true;
+}
+
+bool request_begin(struct reader *reader, struct read_request *request)
+{
+    request->owns_fd = false;
+    request->done_bytes = 0;
+    request->file = request->extent.file;
+    return begin_file(reader, request);
+}
+
+const char *request_path(const struct reader *reader, const struct read_request *request)
+{
+    return request->fd < 0 ? reader->set->paths.items[request->file] : NULL;
+}
+
+uint32_t request_run(const struct read_request *request, uint64_t *offset)
+{
+    uint32_t length = extent_run(&request->extent, request->done_bytes, offset);
+    *offset -= request->file_start;
+    return MIN(length, request->file_end - request->done_bytes);
 }
 
 static bool try_to_keep(const struct reader *reader, struct kept_file *kept, int fd)
@@ -144,11 +180,11 @@ bool request_opened(struct reader *reader, struct read_request *request, int res
     if (!access_allows_fd(reader->set->allow, request->fd))
         return finish(request, -EXDEV);
     /* Not the time stamp: people touch their data to save it from purges. */
-    if ((uint64_t)status.st_size != reader->set->files[request->extent.file].size)
+    if ((uint64_t)status.st_size != reader->set->files[request->file].size)
         return finish(request, -ENODATA);
-    if (reader->kept && try_to_keep(reader, &reader->kept[request->extent.file], request->fd))
+    if (reader->kept && try_to_keep(reader, &reader->kept[request->file], request->fd))
         request->owns_fd = false;
-    return request->extent.length ? true : finish(request, 0);
+    return true;
 }
 
 bool request_progressed(struct reader *reader, struct read_request *request, ssize_t result)
@@ -157,13 +193,16 @@ bool request_progressed(struct reader *reader, struct read_request *request, ssi
         return true;
     /* Token files are often written anew in place, and any bytes pass for tokens. */
     if (result > 0 && reader->options.check_identity &&
-        !identity_holds(&reader->set->files[request->extent.file], request->fd))
+        !identity_holds(&reader->set->files[request->file], request->fd))
         result = 0;
     if (result <= 0) {
         if (reader->kept)
-            reader->kept[request->extent.file].suspect = true;
+            reader->kept[request->file].suspect = true;
         return finish(request, result ? (int)result : -ENODATA);
     }
     request->done_bytes += (uint32_t)result;
-    return request->done_bytes < request->extent.length ? true : finish(request, 0);
+    if (request->done_bytes < request->file_end)
+        return true;
+    request->file += request->done_bytes < request->extent.length;
+    return begin_file(reader, request);
 }

@@ -20,12 +20,16 @@ struct reader {
 };
 
 int reader_start_uring(struct reader *reader, unsigned workers, struct error *err);
-int reader_start_pread(struct reader *reader, struct error *err);
+int reader_start_threads(struct reader *reader, struct error *err);
 /* Returns 0, or why this process can't use io_uring. */
 int reader_probe_uring(void);
 
-/* Readies a request. Returns the path to open, or null if the request has a descriptor already. */
-const char *request_begin(struct reader *reader, struct read_request *request);
-/* These take a system call's result, or its negative errno, and return whether to read on. */
+/* Readies a request. Like the next two, it returns whether there is more to do. */
+bool request_begin(struct reader *reader, struct read_request *request);
+/* These take a system call's result, or its negative errno. */
 bool request_opened(struct reader *reader, struct read_request *request, int result);
 bool request_progressed(struct reader *reader, struct read_request *request, ssize_t result);
+/* The path to open next, or null if the next step is a read. */
+const char *request_path(const struct reader *reader, const struct read_request *request);
+/* Where that read begins in its file. Returns its length. */
+uint32_t request_run(const struct read_request *request, uint64_t *offset);

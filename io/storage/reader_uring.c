@@ -38,8 +38,9 @@ int reader_probe_uring(void)
 }
 
 /* The queue has room for every request in flight and the inbox's poll. */
-static void queue_step(struct uring_reader *uring, struct read_request *request, const char *path)
+static void queue_step(struct uring_reader *uring, struct read_request *request)
 {
+    const char *path = request ? request_path(uring->reader, request) : NULL;
     struct io_uring_sqe *sqe = io_uring_get_sqe(&uring->ring);
     if (!request) {
         io_uring_prep_poll_add(sqe, uring->inbox.fd, POLLIN);
@@ -48,7 +49,7 @@ static void queue_step(struct uring_reader *uring, struct read_request *request,
         io_uring_prep_openat(sqe, AT_FDCWD, path, O_RDONLY | O_CLOEXEC, 0);
     } else {
         uint64_t offset;
-        uint32_t length = extent_run(&request->extent, request->done_bytes, &offset);
+        uint32_t length = request_run(request, &offset);
         io_uring_prep_read(sqe, request->fd, request->buffer + request->done_bytes, length, offset);
     }
     io_uring_sqe_set_data(sqe, request);
@@ -64,9 +65,12 @@ static bool take_requests(struct uring_reader *uring)
         return false;
     LIST_EACH (struct read_request, request, &letters, link) {
         list_remove(&request->link);
-        queue_step(uring, request, request_begin(uring->reader, request));
+        if (request_begin(uring->reader, request))
+            queue_step(uring, request);
+        else
+            mailbox_post_one(uring->reader->finished, &request->link);
     }
-    queue_step(uring, NULL, NULL);
+    queue_step(uring, NULL);
     return true;
 }
 
@@ -91,7 +95,7 @@ static void *drive_ring(void *argument)
                 running = take_requests(uring);
             else if (request->fd < 0 ? request_opened(reader, request, result)
                                      : request_progressed(reader, request, result))
-                queue_step(uring, request, NULL);
+                queue_step(uring, request);
             else
                 list_append(&finished, &request->link);
         }

@@ -1,5 +1,6 @@
 """Web servers on loopback."""
 
+import collections
 import contextlib
 import http.server
 import socket
@@ -63,9 +64,16 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         self.name = urllib.parse.unquote(self.path.split("?")[0]).rpartition("/")[2]
         self.server.requests.append((self.name, self.headers))
-        self.nth = sum(name == self.name for name, _ in self.server.requests)
+        self.server.counts[self.name] += 1
+        self.nth = self.server.counts[self.name]
         with contextlib.suppress(ConnectionError):
             self.server.behave(self)
+
+    def do_POST(self):
+        self.body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+        self.do_GET()
+
+    do_PUT = do_POST
 
     def answer(self, status, **headers):
         self.send_response(status)
@@ -78,20 +86,33 @@ class Handler(http.server.BaseHTTPRequestHandler):
         path = Path(self.server.root, self.name)
         if not path.exists():
             return self.answer(404)
-        data = path.read_bytes()
-        start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if ranges else 0
-        if start:
-            headers["Content_Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
-        self.answer(206 if start else 200, Content_Length=len(data) - start, **headers)
-        self.wfile.write(data[start:][:most])
-        return data[start:][most:]
+        return self.send_bytes(path.read_bytes(), most, ranges, **headers)
+
+    def send_bytes(self, data, most=None, ranges=True, **headers):
+        asked = self.headers["Range"] if ranges else None
+        if asked:
+            first, last = asked[6:].split("-")
+            start, end = int(first), min(int(last or len(data)) + 1, len(data))
+            if start >= len(data):
+                return self.answer(416, Content_Range=f"bytes */{len(data)}", Content_Length=0)
+            headers.setdefault("Content_Range", f"bytes {start}-{end - 1}/{len(data)}")
+            data = data[start:end]
+        self.answer(206 if asked else 200, Content_Length=len(data), **headers)
+        self.server.sent.append(len(data[:most]))
+        self.wfile.write(data[:most])
+        return data[most:]
+
+    def say(self, status, body, **headers):
+        self.answer(status, Content_Length=len(body.encode()), **headers)
+        self.wfile.write(body.encode())
 
 
 @contextlib.contextmanager
 def scripted(root, behave=Handler.send_file):
-    """`behave` gets each request's handler. The server has `url`, `requests` and `over`."""
+    """`behave` gets each request's handler. The server has `url`, `requests`, `sent` and `over`."""
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler, bind_and_activate=False)
-    server.request_queue_size = 64
+    server.request_queue_size = 512
+    server.sent, server.counts = [], collections.Counter()
     server.server_bind()
     server.server_activate()
     server.root, server.behave, server.requests, server.over = root, behave, [], threading.Event()

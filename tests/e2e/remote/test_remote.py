@@ -55,14 +55,16 @@ def test_nginx(root, tmp_path, wanted):
     with nginx(root, tmp_path) as url:
         assert batches_from(url + SHARDS) == wanted
     tls = certificate(tmp_path)
-    with nginx(root, tmp_path, tls) as url:
-        assert batches_from(url + SHARDS, {"AWS_CA_BUNDLE": str(tls[0])}) == wanted
+    with nginx(root.parent, tmp_path, tls) as url:
+        shards, amazon = f"/{root.name}{SHARDS}", {"AWS_CA_BUNDLE": str(tls[0])}
+        assert batches_from(url + shards, {"CURL_CA_BUNDLE": str(tls[0])}) == wanted
+        assert batches_from("s3:/" + shards, {**amazon, "AWS_ENDPOINT_URL": url}) == wanted
         with pytest.raises(echod.Error, match="certificate"):
-            batches_from(url + SHARDS)
+            batches_from(url + shards, amazon)
 
 
 def stall(request):
-    if request.name == "part-0001.tar" and request.nth == 1:
+    if request.name == "part-0001.tar" and request.nth == 2:
         request.send_file(70_000)
         request.server.over.wait()
     else:

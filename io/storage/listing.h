@@ -1,0 +1,17 @@
+/* Patterns and folders on servers that list their files. What a listing says is kept with the set,
+ * and gives its files their sizes and versions. Any thread may call these. */
+#pragma once
+#include "io/storage/fileset.h"
+
+/* Appends the files that match `*`, `?`, `[...]` and `**`, by code point. Any other location, and
+ * one that exists as it is written, is appended as it is. */
+int remote_expand(const struct fileset *set, const char *pattern, struct strings *out,
+                  struct error *err);
+/* A name is a folder if it ends with a slash, or if it has no dot and only files below it exist. */
+bool remote_is_folder(const struct fileset *set, const char *location);
+/* Appends the locations of a folder's files and subfolders, by code point, hidden ones included.
+ * The first call lists everything below it. Either list may be null. */
+int remote_read_folder(const struct fileset *set, const char *folder, struct strings *files,
+                       struct strings *folders, struct error *err);
+/* Frees the listings, once the set has all its files. */
+void remote_forget_listings(const struct fileset *set);
