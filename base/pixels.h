@@ -59,6 +59,12 @@ static inline struct region region_union(struct region a, struct region b)
                             MAX(a.y + a.height, b.y + b.height) - y };
 }
 
+static inline bool region_holds(struct region outer, struct region inner)
+{
+    return inner.x >= outer.x && inner.x + inner.width <= outer.x + outer.width &&
+           inner.y >= outer.y && inner.y + inner.height <= outer.y + outer.height;
+}
+
 /* `region` must lie within the pixels. */
 static inline struct pixels pixels_view(const struct pixels *pixels, struct region region)
 {

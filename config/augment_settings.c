@@ -220,10 +220,16 @@ static int parse_ops(json_t *value, struct op_list *list, const char *path, stru
         snprintf(op_path, sizeof op_path, "%.200s[%u]", path, list->count);
         TRY(parse_op(json_array_get(value, list->count), &list->ops[list->count], op_path, err));
     }
+    return 0;
+}
+
+int augment_check_size(const struct op_list *list, struct error *err)
+{
     for (unsigned i = list->count; i-- && !list->ops[i].size[1];)
         if (list->ops[i].traits & OP_ANY_SIZE)
             return fail(err, EINVAL,
-                        "%s[%u]: %s gives any size; follow it with resize to [height, width]", path,
+                        "augment[%u]: %s gives any size; follow it with resize to [height, width], "
+                        "or make the field ragged",
                         i, op_names[list->ops[i].kind]);
     return 0;
 }

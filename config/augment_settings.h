@@ -8,4 +8,6 @@ extern const struct setting_type setting_augment;
 
 /* Fills in a preset's operations, which depend on the mode. */
 int augment_expand_preset(struct op_list *list, enum stream_mode mode, struct error *err);
+/* Fails if the size of the result would depend on the draw. */
+int augment_check_size(const struct op_list *list, struct error *err);
 json_t *augment_settings_describe(void);

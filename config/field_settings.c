@@ -6,6 +6,25 @@
 #include "config/augment_settings.h"
 
 static const char *const layout_names[] = { "xyxy", "xywh", "cxcywh", "yxyx", NULL };
+static const char *const index_type_names[] = { "auto", "uint8", "uint16", NULL };
+static const char *const mask_filter_names[] = { "nearest", "nearest_exact", NULL };
+
+static int parse_pad(const struct setting *setting, json_t *value, void *out, const char *path,
+                     struct error *err)
+{
+    struct field_pad *pad = out;
+    pad->given = true;
+    return setting_real.parse(setting, value, &pad->value, path, err);
+}
+
+static json_t *show_pad(const struct setting *setting, const void *in)
+{
+    const struct field_pad *pad = in;
+    return pad->given ? setting_real.show(setting, &pad->value) : json_null();
+}
+
+static const struct setting_type pad = { parse_pad, show_pad,
+                                         "{\"type\": [\"number\", \"string\"]}", NULL };
 
 static int parse_default(const struct setting *setting, json_t *value, void *out, const char *path,
                          struct error *err)
@@ -47,6 +66,9 @@ static const struct setting *const tables[] = {
         { AT(channels), &setting_count, "3", 1, .max = 3 },
         { AT(exif), &setting_boolean, .fallback = "false" },
         { AT(augment), .type = &setting_augment },
+        { AT(of), &setting_text, .max = NAME_BYTES - 1, .flags = SHOWN_IF_SET },
+        { AT(ragged), &setting_boolean, .fallback = "false", .flags = SHOWN_IF_SET },
+        { AT(max_bytes), &setting_size, NULL, 1, .flags = ZERO_IS_NULL | SHOWN_IF_SET },
         { 0 } },
     [FIELD_INT] = (const struct setting[]){
         COMMON_ROWS, { AT(offset), &setting_integer, "0", -1e15, .max = 1e15 }, DEFAULT, OF, { 0 } },
@@ -54,7 +76,8 @@ static const struct setting *const tables[] = {
     [FIELD_TEXT] = string_table,
     [FIELD_BYTES] = string_table,
     [FIELD_NPY] = (const struct setting[]){
-        COMMON_ROWS, { AT(ragged), &setting_boolean, .fallback = "false" }, MAX_BYTES, { 0 } },
+        COMMON_ROWS, { AT(ragged), &setting_boolean, .fallback = "false" }, MAX_BYTES,
+        { AT(pad), &pad, NULL, -1e38, 1e38, .flags = SHOWN_IF_SET }, { 0 } },
     [FIELD_BOXES] = (const struct setting[]){
         COMMON_ROWS, OF,
         { AT(layout), &setting_choice, "\"xyxy\"", .choices = layout_names },
@@ -63,6 +86,13 @@ static const struct setting *const tables[] = {
     [FIELD_MULTI_HOT] = (const struct setting[]){
         COMMON_ROWS, { AT(offset), &setting_integer, "0", -1e15, .max = 1e15 },
         { AT(separator), &setting_text, .max = 1 }, DEFAULT, { 0 } },
+    [FIELD_MASK] = (const struct setting[]){
+        COMMON_ROWS, OF,
+        { AT(fill), &setting_count, "255", 0, .max = UINT16_MAX },
+        { "dtype", offsetof(struct field_config, index_type), &setting_choice, "\"auto\"", .choices = index_type_names },
+        { "interpolation", offsetof(struct field_config, mask_filter), &setting_choice, "\"nearest\"", .choices = mask_filter_names },
+        { AT(exif), &setting_boolean, .fallback = "false" },
+        MAX_BYTES, { 0 } },
 };
 /* clang-format on */
 
@@ -70,7 +100,7 @@ static int parse_field(json_t *object, struct field_config *field, const char *p
                        struct error *err)
 {
     static const char *const usual_sources[] = { IMAGE_EXTENSIONS, "cls", NULL, "txt", NULL, "npy",
-                                                 "json.boxes",     "cls" };
+                                                 "json.boxes",     "cls", "png" };
     const struct setting *as = &string_table[1];
     char kind_path[PATH_BYTES];
     setting_path(kind_path, path, as->name);
@@ -88,6 +118,10 @@ static int parse_field(json_t *object, struct field_config *field, const char *p
         memcpy(field->from, usual, strlen(usual) + 1);
     if (field->channels == 2)
         return fail(err, EINVAL, "%s.channels: want 1 or 3, got 2", path);
+    if (field->ragged && field->pad.given)
+        return fail(err, EINVAL, "%s.pad: makes one array, and ragged a list; leave one out", path);
+    if (field->index_type == INDICES_UINT8 && field->fill > UINT8_MAX)
+        return fail(err, EINVAL, "%s.fill: %u doesn't fit in uint8", path, field->fill);
     return 0;
 }
 

@@ -10,7 +10,7 @@ const char *const source_format_names[] = { "auto",   "webdataset", "folder",  "
                                             "tokens", "coco",       "parquet", NULL };
 const char *const read_order_names[] = { "auto", "global", "shards", NULL };
 const char *const field_kind_names[] = { "image", "int",   "float",     "text", "bytes",
-                                         "npy",   "boxes", "multi_hot", NULL };
+                                         "npy",   "boxes", "multi_hot", "mask", NULL };
 const char *const stream_mode_names[] = { "train", "eval", NULL };
 const char *const echo_schedule_names[] = { "spaced", "shuffle", NULL };
 const char *const echo_point_names[] = {

@@ -43,6 +43,8 @@ enum field_kind {
     FIELD_MULTI_HOT,
     FIELD_MASK,
 };
+enum index_type { INDICES_AUTO, INDICES_UINT8, INDICES_UINT16 };
+enum mask_filter { MASK_BY_CORNER, MASK_BY_CENTRE };
 enum box_layout { BOXES_XYXY, BOXES_XYWH, BOXES_CXCYWH, BOXES_YXYX };
 enum echo_schedule { SCHEDULE_SPACED, SCHEDULE_SHUFFLE };
 enum echo_point { AFTER_READ, AFTER_DECODE, AFTER_CROP, AFTER_AUGMENT, AFTER_BATCH, POINT_AUTO };
@@ -65,6 +67,12 @@ struct field_config {
     struct op_list augment;    /* the field's own, or else the stream's */
     char folder[FOLDER_BYTES]; /* where its files lie, in parallel to the samples' own; or empty */
     char separator[2];         /* of a multi_hot's names, or empty */
+    uint32_t fill, index_type, mask_filter; /* of a mask */
+    bool draft;                             /* a large JPEG may be decoded at a smaller size */
+    struct field_pad {
+        bool given;
+        double value;
+    } pad;
 
     /* These follow from the source, which owns `classes`. */
     const struct class_names *classes; /* or null */

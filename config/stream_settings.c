@@ -243,7 +243,7 @@ static int parse_stream(json_t *object, const char *base, struct stream_config *
         struct op_list *own = &config->fields[i].augment;
         if (own->given)
             TRY(augment_expand_preset(own, config->mode, err));
-        else if (config->fields[i].kind == FIELD_IMAGE)
+        else if (config->fields[i].kind == FIELD_IMAGE && !*config->fields[i].of)
             *own = config->augment;
     }
     return 0;

@@ -98,9 +98,10 @@ int run_preview(struct invocation *invocation, struct error *err)
     }
     size_t index;
     struct region cell = { 0 };
-    json_array_foreach (uses, index, picture)
-        cell = region_union(cell, (struct region){ 0, 0, (int32_t)number_at(picture, "width"),
-                                                   (int32_t)number_at(picture, "height") });
+    for (size_t row = 0; row < json_array_size(samples); row++)
+        json_array_foreach (json_object_get(json_array_get(samples, row), "uses"), index, picture)
+            cell = region_union(cell, (struct region){ 0, 0, (int32_t)number_at(picture, "width"),
+                                                       (int32_t)number_at(picture, "height") });
     struct region whole = { 0, 0, GAP + (int32_t)json_array_size(uses) * (cell.width + GAP),
                             GAP + (int32_t)json_array_size(samples) * (cell.height + GAP) };
     AUTO_FREE uint8_t *memory = malloc(region_bytes(whole, 3) + PIXEL_SLACK);

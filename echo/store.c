@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
+#include "base/invariant.h"
 #include "base/shared_memory.h"
 
 /* Free blocks are binned by size, eight bins to each power of two. */
@@ -72,6 +73,7 @@ static struct store_block *new_free_block(struct store_segment *segment, size_t 
 
 static void free_segment(struct store *store, struct store_segment *segment)
 {
+    ASSERT(!segment->used_bytes && store->usage.mapped_bytes >= segment->bytes);
     LIST_EACH (struct store_block, block, &segment->blocks, neighbours) {
         bin_remove(store, block);
         free(block);
@@ -124,6 +126,7 @@ static struct store_block *add_segment(struct store *store, size_t block_bytes)
 static void take_block(struct store *store, struct store_block *block, size_t bytes)
 {
     struct store_segment *segment = block->segment;
+    ASSERT(block->free && block->bytes >= bytes && !segment->closing);
     bin_remove(store, block);
     size_t end = (size_t)(block->data - segment->memory) + bytes;
     struct store_block *rest =
@@ -137,6 +140,8 @@ static void take_block(struct store *store, struct store_block *block, size_t by
     atomic_store_explicit(&block->references, 1, memory_order_relaxed);
     segment->used_bytes += block->bytes;
     store->usage.used_bytes += block->bytes;
+    ASSERT(segment->used_bytes <= segment->bytes &&
+           store->usage.used_bytes <= store->usage.mapped_bytes);
 }
 
 struct store_block *store_allocate(struct store *store, size_t bytes)
@@ -156,7 +161,8 @@ struct store_block *store_allocate(struct store *store, size_t bytes)
 
 struct store_block *store_block_share(struct store_block *block)
 {
-    atomic_fetch_add_explicit(&block->references, 1, memory_order_relaxed);
+    unsigned held = atomic_fetch_add_explicit(&block->references, 1, memory_order_relaxed);
+    ASSERT(held > 0);
     return block;
 }
 
@@ -179,12 +185,17 @@ void store_block_release(struct store_block **reference)
 {
     struct store_block *block = *reference;
     *reference = NULL;
+    if (!block)
+        return;
     /* Acquire and release order every holder's reads before the block's next use. */
-    if (!block || atomic_fetch_sub_explicit(&block->references, 1, memory_order_acq_rel) > 1)
+    unsigned held = atomic_fetch_sub_explicit(&block->references, 1, memory_order_acq_rel);
+    ASSERT(held > 0);
+    if (held > 1)
         return;
     struct store_segment *segment = block->segment;
     struct store *store = segment->store;
     pthread_mutex_lock(&store->lock);
+    ASSERT(!block->free && segment->used_bytes >= block->bytes);
     segment->used_bytes -= block->bytes;
     store->usage.used_bytes -= block->bytes;
     block->free = true;

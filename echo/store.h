@@ -1,6 +1,6 @@
 /* The store holds what one stream keeps for its echoes, in memfd segments that only the daemon
  * can write. It is only a cache: an allocation may be refused at any time. Bookkeeping lives
- * outside the segments. Any thread may call it. */
+ * outside the segments. Its stream's flow owns it, and any thread may call it. */
 #pragma once
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -10,6 +10,9 @@
 
 struct store;
 
+/* The store owns it. It is open, then perhaps closing, and never opens again. The first part is
+ * fixed, and whoever holds one of its blocks may read that and `closing`. The rest is under the
+ * store's lock. */
 struct store_segment {
     uint32_t id; /* from 1, never reused within a store */
     int fd;
@@ -22,6 +25,9 @@ struct store_segment {
     atomic_bool closing; /* gives out no more blocks, and goes with its last one */
 };
 
+/* It is free, and the store's, or else it is held, by counted references. The thread that allocates
+ * it writes its data before sharing it; after that all only read, trainers too. Holders may read
+ * the first part, and the last release frees it. */
 struct store_block {
     uint8_t *data; /* 64-byte aligned */
     size_t bytes;

@@ -71,7 +71,9 @@ enum echod_type {
 };
 
 /* A field of a batch. Images are uint8 [rows, height, width, channels], numbers and strings [rows],
- * and arrays [rows, ...]. Where rows differ in length, as boxes do, shape[1] is -1. */
+ * and arrays [rows, ...]. Where rows differ in length, as boxes do, shape[1] is -1.
+ * Masks are [rows, height, width]. Ragged images and masks have -1 for both height and width. A
+ * padded array has `data`, and also each row as it was before. */
 struct echod_tensor {
     void *data;              /* contiguous and writable; null if rows vary, and for direct images */
     const void *const *rows; /* each row of an image, or of a field whose rows vary; else null */
@@ -80,6 +82,7 @@ struct echod_tensor {
     uint32_t dimensions;
     uint32_t type; /* enum echod_type */
     uint32_t is_image;
+    const uint32_t *widths; /* of each row of a ragged image or mask; else null */
 };
 
 /* What to make of an image's levels. Floats are (level / 255 - mean) / std; uint8 stays as it is.
@@ -167,7 +170,8 @@ const struct echod_memory *echod_memory_of(const struct echod_batch *batch, cons
 int echod_memory_is_mapped(uint64_t id);
 void echod_release(struct echod_batch *batch);
 
-/* Writes an image field to `out` in the given format, as [rows, height, width, channels]. */
+/* Writes an image field to `out` in the given format, as [rows, height, width, channels].
+ * Ragged rows follow one another. */
 int echod_convert(const struct echod_tensor *images, const struct echod_format *format, void *out);
 
 #ifdef __cplusplus

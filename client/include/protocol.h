@@ -91,13 +91,19 @@ enum wire_kind {
     WIRE_IMAGE,
     WIRE_FIXED,  /* numbers, and arrays of one shape */
     WIRE_PACKED, /* strings, and arrays whose first dimension varies */
+    WIRE_PADDED, /* as packed, and each row is followed by the element to pad it with */
+    WIRE_RAGGED, /* packed images and masks, whose height and width vary */
 };
 
 /* Where one row lies. Packed rows are at `offset` from their field's data. An image row
  * is at `offset` in `segment`, or with segment 0 at its usual place in the field's data. */
 struct wire_place {
     uint64_t offset;
-    uint32_t length, segment;
+    uint32_t length;
+    union {
+        uint32_t segment;
+        uint32_t width; /* of a ragged row */
+    };
 };
 
 struct wire_field {
@@ -106,6 +112,13 @@ struct wire_field {
     uint32_t dimensions, shape[WIRE_MAX_DIMENSIONS]; /* of one row */
     uint64_t data_offset, places_offset;             /* within a slot; fixed rows have no places */
 };
+
+/* How many of the first dimensions differ from row to row. */
+static inline uint32_t wire_varying_dimensions(const struct wire_field *field)
+{
+    return field->kind == WIRE_RAGGED ? 2
+                                      : field->kind == WIRE_PACKED || field->kind == WIRE_PADDED;
+}
 
 enum welcome_flag { WELCOME_EVAL = 1 << 0, WELCOME_WORKERS = 1 << 1 };
 

@@ -58,9 +58,12 @@ int batch_allocate(struct echod_batch *batch, struct session *session)
     batch->session = session;
     batch->rows = calloc(count, sizeof *batch->rows);
     batch->lengths = calloc(count, sizeof *batch->lengths);
+    batch->widths = calloc(count, sizeof *batch->widths);
     batch->memories =
         calloc(session->direct ? session->welcome.batch_size + 1 : 1, sizeof *batch->memories);
-    return batch->rows && batch->lengths && batch->memories ? 0 : client_fail(ENOMEM, "%m");
+    return batch->rows && batch->lengths && batch->widths && batch->memories
+               ? 0
+               : client_fail(ENOMEM, "%m");
 }
 
 void batch_free(struct echod_batch *batch)
@@ -68,6 +71,9 @@ void batch_free(struct echod_batch *batch)
     bad_samples_clear(&batch->bad);
     free(batch->rows);
     free(batch->lengths);
+    free(batch->widths);
+    for (size_t i = 0; i < WIRE_MAX_FIELDS; i++)
+        free(batch->padded[i]);
     free(batch->memories);
 }
 
@@ -81,11 +87,14 @@ static int locate_rows(struct echod_batch *batch, uint32_t index, const uint8_t 
     size_t image_bytes = (size_t)field->shape[0] * field->shape[1] * field->shape[2];
     batch->tensors[index].rows = rows;
     batch->tensors[index].lengths = lengths;
+    uint32_t *widths = batch->widths + (size_t)index * session->welcome.batch_size;
+    batch->tensors[index].widths = field->kind == WIRE_RAGGED ? widths : NULL;
 
     for (size_t row = 0; row < batch->info.rows; row++) {
         bool image = field->kind == WIRE_IMAGE;
         lengths[row] = image ? image_bytes : places[row].length;
         rows[row] = slot + field->data_offset + (image ? row * image_bytes : places[row].offset);
+        widths[row] = field->kind == WIRE_RAGGED ? places[row].width : 0;
         if (!image || !session->direct || !places[row].segment)
             continue;
         const struct echod_memory *segment = use_segment(batch, places[row].segment);
@@ -93,6 +102,33 @@ static int locate_rows(struct echod_batch *batch, uint32_t index, const uint8_t 
             return client_fail(EPROTO,
                                "a row lies outside the echo store; was the ring overwritten?");
         rows[row] = (const uint8_t *)segment->start + places[row].offset;
+    }
+    return 0;
+}
+
+/* Workers write rows before the batch's longest is known, so the padding is added here. */
+static int pad_rows(struct echod_batch *batch, uint32_t index)
+{
+    static const uint8_t element_bytes[ECHOD_FLOAT64 + 1] = { 1, 8, 4, 1, 1, 2, 2, 1,
+                                                              1, 2, 2, 4, 4, 8, 8 };
+    struct echod_tensor *tensor = &batch->tensors[index];
+    size_t each = element_bytes[tensor->type], step = each, longest = 0;
+    for (uint32_t d = 2; d < tensor->dimensions; d++)
+        step *= (size_t)tensor->shape[d];
+    for (size_t row = 0; row < batch->info.rows; row++)
+        longest = tensor->lengths[row] > longest ? tensor->lengths[row] : longest;
+    uint8_t *out = realloc(batch->padded[index], batch->info.rows * longest + 1);
+    if (!out)
+        return client_fail(ENOMEM, "%m");
+    tensor->data = batch->padded[index] = out;
+    tensor->shape[1] = step ? (int64_t)(longest / step) : 0;
+    for (size_t row = 0; row < batch->info.rows; row++, out += longest) {
+        size_t length = tensor->lengths[row], filled = length < longest ? each : 0;
+        memcpy(out, tensor->rows[row], length + filled);
+        for (size_t more; length + filled < longest; filled += more) {
+            more = filled < longest - length - filled ? filled : longest - length - filled;
+            memcpy(out + length + filled, out + length, more);
+        }
     }
     return 0;
 }
@@ -118,7 +154,7 @@ int batch_fill(struct echod_batch *batch, const struct batch_message *message)
     };
     for (uint32_t i = 0; i < layout->field_count; i++) {
         const struct wire_field *field = &layout->fields[i];
-        if (field->kind > WIRE_PACKED || field->type > ECHOD_FLOAT64 ||
+        if (field->kind > WIRE_RAGGED || field->type > ECHOD_FLOAT64 ||
             field->dimensions > WIRE_MAX_DIMENSIONS)
             return client_fail(EPROTO, "field \"%s\" is of a newer kind; upgrade libechod",
                                field->name);
@@ -129,12 +165,15 @@ int batch_fill(struct echod_batch *batch, const struct batch_message *message)
             .shape = { message->rows },
             .dimensions = field->dimensions + 1,
             .type = field->type,
-            .is_image = image,
+            .is_image = image || (field->kind == WIRE_RAGGED && field->dimensions == 3),
         };
         for (uint32_t d = 0; d < field->dimensions; d++)
-            tensor->shape[d + 1] = !d && field->kind == WIRE_PACKED ? -1 : (int64_t)field->shape[d];
+            tensor->shape[d + 1] =
+                d < wire_varying_dimensions(field) ? -1 : (int64_t)field->shape[d];
         if (!fixed && locate_rows(batch, i, slot) < 0)
             return -EPROTO;
+        if (field->kind == WIRE_PADDED && pad_rows(batch, i) < 0)
+            return -ENOMEM;
     }
     return 0;
 }

@@ -27,6 +27,8 @@ struct echod_batch {
     struct echod_tensor tensors[WIRE_MAX_FIELDS];
     const void **rows; /* [field][row] */
     size_t *lengths;
+    uint32_t *widths;
+    void *padded[WIRE_MAX_FIELDS]; /* or null */
     struct echod_memory *memories; /* the ring, and the segments that its rows lie in */
     size_t memory_count;
 };

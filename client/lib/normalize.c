@@ -48,13 +48,14 @@ int echod_convert(const struct echod_tensor *images, const struct echod_format *
         each.std[i] = format->std[i % (size_t)images->shape[3]];
     }
     size_t value_bytes = type == ECHOD_UINT8 ? 1 : type == ECHOD_FLOAT32 ? 4 : 2;
+    uint8_t *to = out;
     for (size_t row = 0; row < (size_t)images->shape[0]; row++) {
         size_t count = images->lengths[row];
-        uint8_t *to = (uint8_t *)out + row * count * value_bytes;
         if (type == ECHOD_UINT8)
             memcpy(to, images->rows[row], count);
         else
             convert(images->rows[row], to, count, &each, type);
+        to += count * value_bytes;
     }
     return 0;
 }

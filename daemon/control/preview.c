@@ -2,10 +2,12 @@
 #include <sys/mman.h>
 
 #include "base/base64.h"
+#include "base/random.h"
 #include "base/text.h"
 #include "config/json_text.h"
 #include "daemon/control/service.h"
 #include "daemon/session/job.h"
+#include "io/codec/codec.h"
 #include "io/codec/jpeg/jpeg_write.h"
 #include "io/source/walk.h"
 
@@ -88,6 +90,12 @@ static bool render_use(struct preview *preview, const struct chosen *chosen, uns
     return render.result == 0;
 }
 
+static const struct wire_place *place_in_slot(const struct preview *preview, unsigned field)
+{
+    return (const struct wire_place *)(preview->slot.memory +
+                                       preview->spec->layout.fields[field].places_offset);
+}
+
 /* The one row of the slot. */
 static struct value value_in_slot(const struct preview *preview, unsigned field)
 {
@@ -95,8 +103,8 @@ static struct value value_in_slot(const struct preview *preview, unsigned field)
     size_t count = 1;
     for (unsigned i = 0; i < wire->dimensions; i++)
         count *= wire->shape[i];
-    if (wire->kind == WIRE_PACKED)
-        count = preview->slot.string_bytes[field] / element_traits[wire->type].bytes;
+    if (wire_varying_dimensions(wire))
+        count = place_in_slot(preview, field)->length / element_traits[wire->type].bytes;
     return value_of_numbers(preview->slot.memory + wire->data_offset, wire->type, count);
 }
 
@@ -106,6 +114,52 @@ static json_t *list_numbers(const struct value *value, size_t first, size_t coun
     for (size_t i = first; i < MIN(first + count, value_count(value)); i++)
         json_array_append_new(list, json_text_number(value_real_at(value, i)));
     return list;
+}
+
+/* The first few of a mask's distinct indices. */
+static json_t *list_indices(const struct value *mask)
+{
+    uint64_t seen[(UINT16_MAX + 1) / 64] = { 0 };
+    for (size_t i = 0; i < value_count(mask); i++) {
+        int64_t index = value_integer_at(mask, i);
+        seen[index / 64] |= UINT64_C(1) << index % 64;
+    }
+    json_t *list = json_array();
+    for (unsigned i = 0; i <= UINT16_MAX && json_array_size(list) < SHOWN_NUMBERS; i++)
+        if (seen[i / 64] >> i % 64 & 1)
+            json_array_append_new(list, json_integer(i));
+    return list;
+}
+
+/* Mixes a colour of its own into the pixels of each index but 0, and white into those of `fill`. */
+static void draw_mask(const struct value *mask, int64_t fill, uint8_t *rgb)
+{
+    for (size_t i = 0; i < value_count(mask); i++, rgb += 3) {
+        int64_t index = value_integer_at(mask, i);
+        uint64_t colour = index == fill ? UINT64_MAX : random_mix((uint64_t)index);
+        for (unsigned channel = 0; index && channel < 3; channel++)
+            rgb[channel] = (uint8_t)((2 * rgb[channel] + 3 * (uint8_t)(colour >> 8 * channel)) / 5);
+    }
+}
+
+/* An image of the slot as RGB, with its masks drawn on it. The caller frees its data. */
+static struct pixels picture_of(const struct preview *preview, const struct view *view)
+{
+    const struct stream_spec *spec = preview->spec;
+    struct value levels = value_in_slot(preview, view->field);
+    size_t count = levels.length / view->channels;
+    int32_t width =
+        view->ragged ? (int32_t)place_in_slot(preview, view->field)->width : view->width;
+    uint8_t *rgb = malloc(3 * count);
+    if (rgb)
+        codec_convert_row(levels.bytes, view->channels, rgb, 3, count);
+    for (const struct view *other = spec->views; other < spec->views + spec->view_count; other++) {
+        const struct field_config *field = &spec->config->fields[other->field];
+        struct value mask = value_in_slot(preview, other->field);
+        if (rgb && field->kind == FIELD_MASK && other->leader == view)
+            draw_mask(&mask, field->fill, rgb);
+    }
+    return pixels_packed(rgb, (struct region){ 0, 0, width, (int32_t)count / width }, 3);
 }
 
 static json_t *describe_values(const struct preview *preview)
@@ -122,6 +176,8 @@ static json_t *describe_values(const struct preview *preview)
             json_object_set_new(
                 values, field->name,
                 json_text_string(field->kind == FIELD_TEXT ? text : text_size(value.length).text));
+        else if (field->kind == FIELD_MASK)
+            json_object_set_new(values, field->name, list_indices(&value));
         else if (field->kind != FIELD_IMAGE && field->kind != FIELD_BOXES)
             json_object_set_new(values, field->name,
                                 field_is_string(field)
@@ -137,9 +193,12 @@ static int add_pictures(const struct preview *preview, unsigned use, json_t *use
     const struct stream_spec *spec = preview->spec;
     for (const struct view *view = spec->views; view < spec->views + spec->view_count; view++) {
         const struct wire_field *wire = &spec->layout.fields[view->field];
-        struct pixels image =
-            pixels_packed(preview->slot.memory + wire->data_offset,
-                          (struct region){ 0, 0, view->width, view->height }, wire->shape[2]);
+        if (spec->config->fields[view->field].kind == FIELD_MASK)
+            continue;
+        struct pixels image = picture_of(preview, view);
+        AUTO_FREE uint8_t *levels = image.data;
+        if (!levels)
+            return fail_memory(err);
         AUTO_FREE uint8_t *jpeg = NULL;
         size_t length;
         TRY(jpeg_write(&image, QUALITY, 1, &jpeg, &length, err));
@@ -149,9 +208,10 @@ static int add_pictures(const struct preview *preview, unsigned use, json_t *use
         json_t *boxes = json_array();
         for (size_t i = 0; i < value_count(&sides); i += 4)
             json_array_append_new(boxes, list_numbers(&sides, i, 4));
-        if (json_array_append_new(uses, json_pack("{si ss ss si si so}", "use", use, "field",
-                                                  wire->name, "jpeg", text, "width", view->width,
-                                                  "height", view->height, "boxes", boxes)) < 0)
+        if (json_array_append_new(uses,
+                                  json_pack("{si ss ss si si so}", "use", use, "field", wire->name,
+                                            "jpeg", text, "width", image.region.width, "height",
+                                            image.region.height, "boxes", boxes)) < 0)
             return fail_memory(err);
     }
     return 0;

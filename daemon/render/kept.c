@@ -1,5 +1,7 @@
 #include "daemon/render/kept.h"
 
+#include "base/invariant.h"
+
 void needs_add(struct needs *needs, uint64_t uses, enum echo_point point)
 {
     uint64_t outputs = uses;
@@ -27,6 +29,7 @@ bool kept_covers(const struct kept *kept, const struct stream_spec *spec, const 
 
 bool kept_add_output(struct kept *kept, unsigned use, struct store_block *block)
 {
+    ASSERT(block && use < MAX_FACTOR && !(kept->has_output & use_bit(use)));
     if (use >= kept->output_capacity) {
         size_t capacity = round_up(use + 1, 4);
         struct store_block **outputs =
@@ -68,6 +71,16 @@ void kept_trim(struct kept *kept, const struct stream_spec *spec, const struct n
         kept->pixels_cover_crops = false;
     }
     release_unless(kept, &kept->encoded, !kept_covers(kept, spec, needs));
+}
+
+void kept_check(const struct kept *kept)
+{
+    ASSERT(kept->pixels || (!kept->pixels_cover && !kept->pixels_cover_crops));
+    ASSERT(kept->parsed || (!kept->strings && !kept->pixels && !kept->crops && !kept->has_output));
+    for (uint64_t left = kept->has_output; left; left &= left - 1) {
+        unsigned use = (unsigned)__builtin_ctzll(left);
+        ASSERT(use < kept->output_capacity && kept->outputs[use]);
+    }
 }
 
 void kept_clear(struct kept *kept)

@@ -14,6 +14,9 @@ struct needs {
     bool crops;
 };
 
+/* A shared read owns it, and it holds one reference to each block. A worker adds to it during that
+ * read's render; at all other times only the holder of the loop's lock touches it. It starts empty,
+ * is `parsed` from the first render on, and may lose any block between renders. */
 struct kept {
     struct store_block *encoded, *strings, *pixels, *crops;
     struct store_block **outputs;
@@ -46,3 +49,5 @@ bool kept_add_output(struct kept *kept, unsigned use, struct store_block *block)
 /* Releases what isn't needed, and what lies in a closing segment. */
 void kept_trim(struct kept *kept, const struct stream_spec *spec, const struct needs *needs);
 void kept_clear(struct kept *kept);
+/* Asserts that its masks agree with its blocks. */
+void kept_check(const struct kept *kept);

@@ -1,3 +1,4 @@
 libcore_a_SOURCES += \
-	%D%/kept.c %D%/kept.h %D%/probe.c %D%/render.c %D%/render.h %D%/render_values.c \
+	%D%/kept.c %D%/kept.h %D%/layout.c %D%/probe.c %D%/render_decode.c %D%/render_views.c \
+	%D%/views.c %D%/render.c %D%/render.h %D%/render_values.c \
 	%D%/rendering.h %D%/spec.c %D%/spec.h

@@ -9,21 +9,43 @@
 
 enum { GOOD_PROBES = 32, GOOD_SHARD_ORDER_PROBES = 8, MAX_PROBES = 1024 };
 
-static int probe_view(struct stream_spec *spec, struct view *view, struct image_decoder *decoder,
-                      const struct sample *sample, struct error *err)
+static int probe_file(struct stream_spec *spec, struct view *view, struct image_decoder *decoder,
+                      struct value *value, struct error *err)
 {
     const struct field_config *field = &spec->config->fields[view->field];
-    const struct value *value = &sample->values[view->field];
     struct image_info info;
+    TRY(spec_blame_field(
+        field, image_open(decoder, value->bytes, value->length, field->exif, &info, err), err));
+    value->form.shape[0] = (uint32_t)info.height;
+    value->form.shape[1] = (uint32_t)info.width;
+    if (field->kind != FIELD_MASK)
+        return 0;
+    if (field->index_type == INDICES_AUTO)
+        view->channels = MAX(view->channels, info.index_bytes);
+    /* So that masks in colours are refused at once. */
+    uint8_t corner[2];
+    struct pixels pixel = pixels_packed(corner, (struct region){ 0, 0, 1, 1 }, view->channels);
+    return spec->probed ? 0 : spec_blame_field(field, image_decode_mask(decoder, &pixel, err), err);
+}
+
+static int probe_view(struct stream_spec *spec, struct view *view, const struct value *values,
+                      struct error *err)
+{
+    const struct op_list *ops = &spec->config->fields[view->leader->field].augment;
+    const uint32_t *size = values[view->field].form.shape;
+    int32_t width = (int32_t)size[1], height = (int32_t)size[0];
+    struct sized_field *sized = &spec->sized[view->field];
     struct recipe recipe;
-    TRY(image_open(decoder, value->bytes, value->length, field->exif, &info, err));
-    TRY(recipe_draw(&recipe, &field->augment, 0, field->augment.count, info.width, info.height,
-                    NULL, 0, err));
+    TRY(recipe_draw(&recipe, ops, 0, ops->count, width, height, NULL, 0, err));
+    /* In pixels, until the channels are settled. */
+    size_t pixels = (size_t)recipe.width * (size_t)recipe.height;
+    sized->total_bytes += pixels;
+    sized->largest_bytes = MAX(sized->largest_bytes, pixels);
     if (spec->probed)
         return spec_check_shape(spec, view, recipe.width, recipe.height, err);
     view->width = recipe.width;
     view->height = recipe.height;
-    TRY(recipe_draw(&recipe, &field->augment, 0, view->cut, info.width, info.height, NULL, 0, err));
+    TRY(recipe_draw(&recipe, ops, 0, view->cut, width, height, NULL, 0, err));
     view->crop_width = recipe.width;
     view->crop_height = recipe.height;
     return 0;
@@ -37,24 +59,34 @@ static int probe_size(struct stream_spec *spec, unsigned field, const struct val
     sized->largest_bytes = MAX(sized->largest_bytes, value->length);
     if (!field_is_array(&spec->config->fields[field]))
         return 0;
+    bool padded = spec->config->fields[field].pad.given;
     bool varies = spec->probed && value->form.shape[0] != sized->form.shape[0];
     /* An empty list may not say what it would hold. */
     if (!sized->typed)
         sized->form = value->form;
+    else if (padded && value->form.type == ELEMENT_FLOAT64 && sized->form.type == ELEMENT_INT64)
+        sized->form.type = ELEMENT_FLOAT64;
     sized->typed |= value->length > 0;
-    sized->ragged |=
-        sized->form.dimensions && (varies || !value->length || spec->config->fields[field].ragged);
-    return spec_check_form(spec, field, value, err);
+    sized->ragged |= sized->form.dimensions &&
+                     (varies || padded || !value->length || spec->config->fields[field].ragged);
+    /* Among so few samples, an odd one may be the first of many. */
+    return spec_check_form(spec, field, value, err) < 0 ? fail(err, EINVAL, "%s", err->message) : 0;
 }
 
 static int probe_fields(struct stream_spec *spec, struct image_decoder *decoder,
                         struct sample *sample, struct error *err)
 {
     TRY(sample_find_fields(sample, spec->config, err));
-    for (unsigned i = 0; i < spec->view_count; i++)
-        TRY(probe_view(spec, &spec->views[i], decoder, sample, err));
+    struct view *end = spec->views + spec->view_count;
+    for (struct view *view = spec->views; view < end; view++)
+        TRY(probe_file(spec, view, decoder, &sample->values[view->field], err));
+    for (struct view *view = spec->views; view < end; view++)
+        TRY(spec_check_pair(spec, view, sample->values, err));
+    for (struct view *view = spec->views; view < end; view++)
+        TRY(probe_view(spec, view, sample->values, err));
     for (unsigned i = 0; i < spec->config->field_count; i++)
-        TRY(probe_size(spec, i, &sample->values[i], err));
+        if (!field_is_picture(&spec->config->fields[i]))
+            TRY(probe_size(spec, i, &sample->values[i], err));
     if (!spec->probed++)
         snprintf(spec->shape_origin, sizeof spec->shape_origin, "%.255s",
                  *sample->key ? sample->key : sample->path);

@@ -1,10 +1,10 @@
 #include <string.h>
 
 #include "base/copy.h"
+#include "base/invariant.h"
 #include "daemon/render/rendering.h"
 
-/* Charges the time since the previous charge. */
-static int64_t charge(struct rendering *rendering, enum work_kind kind)
+int64_t rendering_charge(struct rendering *rendering, enum work_kind kind)
 {
     int64_t now = now_ns(), spent = now - rendering->clock;
     rendering->render->work.ns[kind] += spent;
@@ -20,244 +20,54 @@ struct store_block *rendering_try_to_keep(struct rendering *rendering, size_t by
     return block;
 }
 
-static const struct field_config *field_of(const struct rendering *rendering,
-                                           const struct view *view)
-{
-    return &rendering->spec->config->fields[view->field];
-}
-
-static int load_boxes(struct rendering *rendering, const struct view *view)
-{
-    const struct value *value = &rendering->values[view->boxes];
-    const uint32_t *size = rendering->values[view->field].form.shape;
-    struct boxes *boxes = &rendering->renderer->boxes;
-    double across = value->relative ? size[1] : 1, down = value->relative ? size[0] : 1;
-    boxes->count = value->form.shape[0];
-    boxes->all =
-        scratch_get(&rendering->renderer->box_memory, (boxes->count + 1) * sizeof *boxes->all);
-    if (!boxes->all)
-        return fail_memory(rendering->err);
-    for (uint32_t i = 0; i < boxes->count; i++) {
-        double sides[4];
-        memcpy(sides, value->bytes + i * sizeof sides, sizeof sides);
-        boxes->all[i] = (struct box){ sides[0] * across, sides[1] * down, sides[2] * across,
-                                      sides[3] * down, i };
-    }
-    boxes_clip(boxes, (int32_t)size[1], (int32_t)size[0]);
-    return 0;
-}
-
-int rendering_draw(struct rendering *rendering, const struct view *view, enum part part,
-                   unsigned use, const struct image_info *info)
-{
-    const struct stream_config *config = rendering->spec->config;
-    const struct field_config *field = field_of(rendering, view);
-    struct recipe *recipe = &rendering->renderer->recipe;
-    struct boxes *boxes = view->boxes < 0 ? NULL : &rendering->renderer->boxes;
-    struct image_info input = { .width = view->crop_width, .height = view->crop_height };
-    if (part != FROM_CROP && view->boxes >= 0) {
-        const uint32_t *size = rendering->values[view->field].form.shape;
-        input = (struct image_info){ .width = (int32_t)size[1], .height = (int32_t)size[0] };
-    } else if (part != FROM_CROP && info) {
-        input = *info;
-    }
-    if (view->boxes >= 0)
-        TRY(part == FROM_CROP ? rendering_draw(rendering, view, UP_TO_CROP, 0, NULL)
-                              : load_boxes(rendering, view));
-    struct pass_sample planned = rendering->render->planned;
-    /* Every loop of an evaluation is the same. */
-    uint64_t key = recipe_key((uint64_t)config->seed, config->mode == MODE_EVAL ? 0 : planned.pass,
-                              planned.sample, use, field->name);
-    unsigned end = part == UP_TO_CROP ? view->cut : field->augment.count;
-    TRY(recipe_draw(recipe, &field->augment, part == FROM_CROP ? view->cut : 0, end, input.width,
-                    input.height, boxes, key, rendering->err));
-    if (end < field->augment.count)
-        return 0;
-    return spec_check_shape(rendering->spec, view, recipe->width, recipe->height, rendering->err);
-}
-
-static int augment(struct rendering *rendering, const struct view *view, enum part part,
-                   unsigned use, uint8_t *out)
-{
-    struct pixels in;
-    if (part == FROM_CROP) {
-        TRY(rendering_draw(rendering, view, part, use, NULL));
-        in = pixels_packed(rendering->crops + view->crop_offset,
-                           (struct region){ 0, 0, view->crop_width, view->crop_height },
-                           field_of(rendering, view)->channels);
-    } else {
-        TRY(rendering_draw(rendering, view, part, use, &rendering->decoded[view->decode].info));
-        in = rendering->decoded[view->decode].pixels;
-    }
-    struct renderer *renderer = rendering->renderer;
-    return augment_run(&renderer->augmenter, &renderer->recipe, &in, out) < 0
-               ? fail_memory(rendering->err)
-               : 0;
-}
-
-static int open_image(struct rendering *rendering, unsigned decode, struct image_info *info)
-{
-    unsigned field = rendering->spec->decoded_fields[decode];
-    const struct value *value = &rendering->values[field];
-    return image_open(rendering->renderer->decoder, value->bytes, value->length,
-                      rendering->spec->config->fields[field].exif, info, rendering->err);
-}
-
-/* The cost of a decode for all its crops, and for just the first of each view. */
-struct decode_cost {
-    double all, first;
-};
-
-/* Opens one image, and finds the region that the outputs and crops in `need` take from it. */
-static int plan_decode(struct rendering *rendering, unsigned decode, const struct needs *need,
-                       struct decoded *decoded, struct decode_cost *cost)
-{
-    const struct stream_spec *spec = rendering->spec;
-    const struct recipe *recipe = &rendering->renderer->recipe;
-    struct region all = { 0 }, first = { 0 };
-    TRY(open_image(rendering, decode, &decoded->info));
-    for (const struct view *view = spec->views; view < spec->views + spec->view_count; view++) {
-        if (view->decode != decode)
-            continue;
-        if (need->crops) {
-            TRY(rendering_draw(rendering, view, UP_TO_CROP, 0, &decoded->info));
-            all = region_union(all, recipe->input);
-            first = region_union(first, recipe->input);
-        }
-        for (uint64_t left = need->outputs; left; left &= left - 1) {
-            TRY(rendering_draw(rendering, view, WHOLE, (unsigned)__builtin_ctzll(left),
-                               &decoded->info));
-            all = region_union(all, recipe->input);
-            if (left == need->outputs)
-                first = region_union(first, recipe->input);
-        }
-    }
-    decoded->pixels = pixels_packed(NULL, image_decodable(&decoded->info, all),
-                                    spec->config->fields[spec->decoded_fields[decode]].channels);
-    cost->all += image_decode_cost(&decoded->info, all);
-    cost->first += image_decode_cost(&decoded->info, first);
-    return 0;
-}
-
-static size_t padded_bytes(const struct pixels *pixels)
-{
-    return region_bytes(pixels->region, pixels->channels) + PIXEL_SLACK;
-}
-
-/* Pixels go to the store if they are smaller than the echoes that would be made from them. */
-static uint8_t *place_pixels(struct rendering *rendering, const struct needs *need, uint64_t later,
-                             size_t bytes)
-{
-    struct kept *kept = rendering->kept;
-    store_block_release(&kept->pixels);
-    if (bytes < (size_t)__builtin_popcountll(later & ~use_bit(0)) * rendering->spec->output_bytes)
-        kept->pixels = rendering_try_to_keep(rendering, bytes);
-    kept->pixels_cover = kept->pixels ? need->outputs : 0;
-    kept->pixels_cover_crops = kept->pixels && need->crops;
-    return kept->pixels ? kept->pixels->data : scratch_get(&rendering->renderer->pixels, bytes);
-}
-
-static int decode_images(struct rendering *rendering, const struct needs *now)
-{
-    const struct stream_spec *spec = rendering->spec;
-    struct render *render = rendering->render;
-    struct needs need = {
-        .outputs = (now->outputs | render->needs.ready) & ~rendering->kept->has_output,
-        .crops = (now->crops || render->needs.crops) && !rendering->kept->crops,
-    };
-    if (!spec->view_count || needs_is_empty(&need))
-        return 0;
-
-    struct decoded planned[MAX_FIELDS];
-    struct decode_cost cost = { 0 };
-    size_t header_bytes = spec->decode_count * sizeof planned[0], bytes = header_bytes;
-    for (unsigned i = 0; i < spec->decode_count; i++) {
-        TRY(plan_decode(rendering, i, &need, &planned[i], &cost));
-        bytes += padded_bytes(&planned[i].pixels);
-    }
-    uint8_t *memory = place_pixels(rendering, &need, need.outputs & ~now->outputs, bytes);
-    if (!memory)
-        return fail_memory(rendering->err);
-    uint8_t *next = memory + header_bytes;
-    for (unsigned i = 0; i < spec->decode_count; i++) {
-        planned[i].pixels.data = next;
-        next += padded_bytes(&planned[i].pixels);
-        if (spec->decode_count > 1)
-            TRY(open_image(rendering, i, &planned[i].info));
-        struct landmarks_use marks = { spec->landmark_table, render->sample };
-        TRY(image_decode(rendering->renderer->decoder, &planned[i].pixels,
-                         marks.landmark_table && !i ? &marks : NULL, rendering->err));
-    }
-    rendering->decoded = memcpy(memory, planned, header_bytes);
-
-    render->work.single_decode_ns += (double)charge(rendering, WORK_DECODE) * cost.first / cost.all;
-    if (need.outputs & (need.outputs - 1)) {
-        render->work.union_ratios += cost.all / cost.first;
-        render->work.union_decodes++;
-    }
-    return 0;
-}
-
-static int parse_and_decode(struct rendering *rendering, const struct needs *now)
-{
-    struct render *render = rendering->render;
-    const struct stream_spec *spec = rendering->spec;
-    struct sample *sample = &rendering->renderer->sample;
-    struct raw_sample raw = render->raw;
-    raw.bytes = raw.bytes ? raw.bytes : render->kept.encoded->data;
-    render->decoded = true;
-    TRY(sample_open(sample, spec->source, raw, rendering->err));
-    TRY(sample_find_fields(sample, spec->config, rendering->err));
-    rendering->values = sample->values;
-    for (unsigned i = 0; i < spec->config->field_count; i++)
-        render->numbers[i] = sample->values[i].number;
-    for (const struct view *view = spec->views; view < spec->views + spec->view_count; view++) {
-        struct image_info info;
-        if (view->boxes < 0)
-            continue;
-        TRY(open_image(rendering, view->decode, &info));
-        sample->values[view->field].form.shape[0] = (uint32_t)info.height;
-        sample->values[view->field].form.shape[1] = (uint32_t)info.width;
-    }
-    rendering->kept->parsed = true;
-    return decode_images(rendering, now);
-}
-
 static int make_crops(struct rendering *rendering)
 {
     const struct stream_spec *spec = rendering->spec;
+    const struct placement *places = &rendering->crop_places;
     struct store_block *block = NULL;
+    TRY(rendering_place_views(rendering, UP_TO_CROP, 0, &rendering->crop_places));
     if (rendering->render->needs.crops)
-        block = rendering->kept->crops = rendering_try_to_keep(rendering, spec->crop_bytes);
+        block = rendering->kept->crops = rendering_try_to_keep(rendering, places->bytes);
     rendering->crops =
-        block ? block->data : scratch_get(&rendering->renderer->crops, spec->crop_bytes);
+        block ? block->data : scratch_get(&rendering->renderer->crops, places->bytes);
     if (!rendering->crops)
         return fail_memory(rendering->err);
     for (unsigned i = 0; i < spec->view_count; i++)
-        TRY(augment(rendering, &spec->views[i], UP_TO_CROP, 0,
-                    rendering->crops + spec->views[i].crop_offset));
-    charge(rendering, WORK_AUGMENT);
+        TRY(rendering_augment(rendering, &spec->views[i], UP_TO_CROP, 0, &places->views[i],
+                              rendering->crops + places->views[i].offset));
+    rendering_charge(rendering, WORK_AUGMENT);
     return 0;
 }
 
-static uint8_t *place_in_slot(const struct rendering *rendering, const struct render_row *row,
-                              const struct view *view)
+static int find_room_in_slot(struct rendering *rendering, const struct render_row *row,
+                             const struct view *view, const struct placed_view *placed,
+                             uint8_t **out)
 {
-    return row->slot->memory + rendering->spec->layout.fields[view->field].data_offset +
+    if (view->ragged)
+        return rendering_pack(
+            rendering, row, view->field,
+            (struct packed_row){ .length = placed->bytes, .width = (uint32_t)placed->size.width },
+            out);
+    *out = row->slot->memory + rendering->spec->layout.fields[view->field].data_offset +
            row->index * view->bytes;
+    return 0;
 }
 
 /* Augments into the row's slot, or without a row into `output`. */
 static int make_output(struct rendering *rendering, unsigned use, bool from_crops,
-                       const struct render_row *row, uint8_t *output)
+                       const struct placement *places, const struct render_row *row,
+                       uint8_t *output)
 {
     from_crops |= use == 0 && rendering->crops;
     for (unsigned i = 0; i < rendering->spec->view_count; i++) {
         const struct view *view = &rendering->spec->views[i];
-        TRY(augment(rendering, view, from_crops ? FROM_CROP : WHOLE, use,
-                    row ? place_in_slot(rendering, row, view) : output + view->output_offset));
+        uint8_t *out = row ? NULL : output + places->views[i].offset;
+        if (row)
+            TRY(find_room_in_slot(rendering, row, view, &places->views[i], &out));
+        TRY(rendering_augment(rendering, view, from_crops ? FROM_CROP : WHOLE, use,
+                              &places->views[i], out));
     }
-    charge(rendering, from_crops ? WORK_FINISH : WORK_AUGMENT);
+    rendering_charge(rendering, from_crops ? WORK_FINISH : WORK_AUGMENT);
     return 0;
 }
 
@@ -266,9 +76,11 @@ static int keep_output(struct rendering *rendering, unsigned use)
 {
     if (rendering->kept->has_output & use_bit(use))
         return 0;
-    struct store_block *block = rendering_try_to_keep(rendering, rendering->spec->output_bytes);
+    struct placement places;
+    TRY(rendering_place_views(rendering, WHOLE, use, &places));
+    struct store_block *block = rendering_try_to_keep(rendering, places.bytes);
     if (block && kept_add_output(rendering->kept, use, block))
-        return make_output(rendering, use, false, NULL, block->data);
+        return make_output(rendering, use, false, &places, NULL, block->data);
     store_block_release(&block);
     return 0;
 }
@@ -285,25 +97,33 @@ static int write_images(struct rendering *rendering, struct render_row *row, uin
     struct store_block *block = !from_crops && (rendering->kept->has_output & use_bit(use))
                                     ? rendering->kept->outputs[use]
                                     : NULL;
+    struct placement places;
+    TRY(rendering_place_views(rendering, from_crops ? FROM_CROP : WHOLE, use, &places));
+    ASSERT(!block || block->bytes >= places.bytes);
     if (!block)
-        TRY(make_output(rendering, use, from_crops, row, NULL));
-    else if (row->direct)
-        row->pinned = store_block_share(block);
+        TRY(make_output(rendering, use, from_crops, &places, row, NULL));
 
-    for (const struct view *view = spec->views; view < spec->views + spec->view_count; view++) {
+    bool copied = false;
+    for (unsigned i = 0; i < spec->view_count; i++) {
+        const struct view *view = &spec->views[i];
+        const struct placed_view *placed = &places.views[i];
+        bool direct = row->direct && spec->layout.fields[view->field].kind == WIRE_IMAGE;
         struct wire_place place = { 0 };
-        if (block && row->direct) {
-            place.offset = (size_t)(block->data - block->segment->memory) + view->output_offset;
+        if (block && direct) {
+            row->pinned = row->pinned ? row->pinned : store_block_share(block);
+            place.offset = (size_t)(block->data - block->segment->memory) + placed->offset;
             place.segment = block->segment->id;
         } else if (block) {
-            copy_out(place_in_slot(rendering, row, view), block->data + view->output_offset,
-                     view->bytes);
+            uint8_t *out;
+            TRY(find_room_in_slot(rendering, row, view, placed, &out));
+            copy_out(out, block->data + placed->offset, placed->bytes);
+            copied = true;
         }
-        if (row->direct)
+        if (direct)
             rendering_set_place(rendering, row, view->field, place);
     }
-    if (block && !row->direct)
-        charge(rendering, WORK_COPY);
+    if (copied)
+        rendering_charge(rendering, WORK_COPY);
     return 0;
 }
 
@@ -362,22 +182,26 @@ static int render_rows(struct rendering *rendering)
     rendering->decoded = kept->pixels ? (const struct decoded *)kept->pixels->data : NULL;
     rendering->crops = kept->crops ? kept->crops->data : NULL;
     if (!kept_covers(kept, spec, &now))
-        TRY(parse_and_decode(rendering, &now));
+        TRY(rendering_decode(rendering, &now));
     else if (kept->strings)
         rendering->values = (const struct value *)kept->strings->data;
+    if (rendering->crops && (rendering->values || !spec->keeps_sizes))
+        TRY(rendering_place_views(rendering, UP_TO_CROP, 0, &rendering->crop_places));
     if (!rendering->crops && (now.crops || (render->decoded && render->needs.crops)))
         TRY(make_crops(rendering));
 
     uint64_t wanted_again = outputs_wanted_again(render);
     LIST_EACH (struct render_row, row, &render->rows, link) {
+        ASSERT(row->index < spec->config->batch_size && row->use < MAX_FACTOR &&
+               row->point < AFTER_BATCH);
         if (spec->view_count)
             TRY(write_images(rendering, row, wanted_again));
         TRY(rendering_write_values(rendering, row));
     }
     if (!spec->view_count && render->decoded)
-        render->work.single_decode_ns += (double)charge(rendering, WORK_DECODE);
+        render->work.single_decode_ns += (double)rendering_charge(rendering, WORK_DECODE);
     else if (!spec->view_count)
-        charge(rendering, WORK_COPY);
+        rendering_charge(rendering, WORK_COPY);
     return render->decoded ? keep_for_later(rendering) : 0;
 }
 
@@ -399,9 +223,11 @@ void render_run(struct renderer *renderer, struct render *render)
                                    .kept = &render->kept,
                                    .err = &err,
                                    .clock = now_ns() };
+    kept_check(&render->kept);
     render->decoded = false;
     render->work = (struct work){ 0 };
     render->result = render_rows(&rendering);
+    kept_check(&render->kept);
     if (render->result < 0) {
         if (render->decoded)
             sample_blame(&renderer->sample, &err);

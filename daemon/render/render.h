@@ -7,12 +7,15 @@
 #include "daemon/render/kept.h"
 #include "echo/plan/order.h"
 
-/* A ring slot while workers fill it. They only ever write to it. */
+/* A ring slot while workers fill it. Its ring owns it. Several workers may fill it at once, each
+ * its own rows, and they only ever write to it, since the trainer can too. */
 struct slot {
     uint8_t *memory;
     atomic_size_t string_bytes[MAX_FIELDS];
 };
 
+/* Its batch owns it. It waits in a shared read's list, is then one worker's for one render, and
+ * goes back to the loop with that render. The batch releases `pinned`. */
 struct render_row {
     struct list link;
     struct slot *slot;
@@ -31,24 +34,27 @@ struct work {
     double union_ratios, union_decodes;
 };
 
-/* A worker has all of this to itself while it renders. */
+/* A shared read owns it. The loop fills in the first part, one worker has all of it to itself
+ * during render_run, and the loop then takes the second part. `kept` lasts from one render to the
+ * next. */
 struct render {
     const struct stream_spec *spec;
     struct store *store;
     struct pass_sample planned; /* keys the random choices */
     uint64_t sample;            /* the planned one, or its substitute */
-    struct raw_sample raw;      /* its bytes are null if the item doesn't have them */
+    struct raw_sample raw;      /* its bytes are null if only `kept` has the sample */
     struct list rows;
     struct needs needs; /* of the uses after these rows */
     struct kept kept;
 
-    int result; /* -EBADMSG for a bad sample */
-    char *failure;
+    int result;    /* -EBADMSG for a bad sample */
+    char *failure; /* the caller frees it */
     bool decoded;
     struct work work;
     union number *numbers; /* one for each field */
 };
 
+/* Working memory and codecs. It belongs to one thread, and holds nothing of any stream. */
 struct renderer;
 
 /* Working memory for an image of more than `keep_bytes` is freed right after it.

@@ -28,11 +28,11 @@ void rendering_set_place(const struct rendering *rendering, const struct render_
     ((struct wire_place *)places)[row->index] = place;
 }
 
-/* Finds room in the slot for a packed row. */
-static int pack(struct rendering *rendering, const struct render_row *row, unsigned field,
-                size_t length, uint8_t **out)
+int rendering_pack(struct rendering *rendering, const struct render_row *row, unsigned field,
+                   struct packed_row packed, uint8_t **out)
 {
     const struct wire_field *wire = &rendering->spec->layout.fields[field];
+    size_t length = packed.length + packed.bytes_after;
     size_t offset = atomic_fetch_add(&row->slot->string_bytes[field], length),
            capacity = rendering->spec->sized[field].capacity;
     if (offset + length > capacity)
@@ -40,7 +40,10 @@ static int pack(struct rendering *rendering, const struct render_row *row, unsig
                     "field \"%s\" is far longer here (%s) than in the first samples, and a batch "
                     "has room for %s; set its \"max_bytes\"",
                     wire->name, text_size(length).text, text_size(capacity).text);
-    rendering_set_place(rendering, row, field, (struct wire_place){ offset, (uint32_t)length, 0 });
+    rendering_set_place(rendering, row, field,
+                        (struct wire_place){ .offset = offset,
+                                             .length = (uint32_t)packed.length,
+                                             .width = packed.width });
     *out = row->slot->memory + wire->data_offset + offset;
     return 0;
 }
@@ -53,7 +56,8 @@ static int write_boxes(struct rendering *rendering, const struct render_row *row
     uint8_t *out;
     TRY(rendering_draw(rendering, view, row_is_from_crops(row) ? FROM_CROP : WHOLE, row_output(row),
                        NULL));
-    TRY(pack(rendering, row, (unsigned)view->boxes, boxes->count * sizeof(float[4]), &out));
+    TRY(rendering_pack(rendering, row, (unsigned)view->boxes,
+                       (struct packed_row){ .length = boxes->count * sizeof(float[4]) }, &out));
     for (const struct box *box = boxes->all; box < boxes->all + boxes->count; box++)
         out = mempcpy(
             out,
@@ -64,7 +68,8 @@ static int write_boxes(struct rendering *rendering, const struct render_row *row
         if (strcmp(config->fields[field].of, config->fields[view->boxes].name) != 0)
             continue;
         size_t each = element_traits[labels->form.type].bytes;
-        TRY(pack(rendering, row, field, boxes->count * each, &out));
+        TRY(rendering_pack(rendering, row, field,
+                           (struct packed_row){ .length = boxes->count * each }, &out));
         for (size_t i = 0; i < boxes->count; i++)
             out = mempcpy(out, labels->bytes + boxes->all[i].origin * each, each);
     }
@@ -83,13 +88,24 @@ static int write_value(struct rendering *rendering, const struct render_row *row
     }
     const struct value *value = &rendering->values[index];
     size_t length = value_count(value) * each;
-    if (field_is_array(field))
-        TRY(spec_check_form(rendering->spec, index, value, rendering->err));
-    if (wire->kind == WIRE_PACKED)
-        TRY(pack(rendering, row, index, length, &out));
-    else
+    const struct sized_field *sized = &rendering->spec->sized[index];
+    struct packed_row packed = { .length = length,
+                                 .bytes_after = wire->kind == WIRE_PADDED ? each : 0 };
+    if (wire->kind == WIRE_FIXED)
         out += row->index * length;
-    value_write_as(value, wire->type, out);
+    else
+        TRY(rendering_pack(rendering, row, index, packed, &out));
+    if (wire->type == ELEMENT_FLOAT64 && value->form.type == ELEMENT_INT64) {
+        for (size_t i = 0; i < value_count(value); i++)
+            ((double *)out)[i] = value_real_at(value, i);
+    } else {
+        value_write_as(value, wire->type, out);
+    }
+    if (wire->kind == WIRE_PADDED) {
+        memcpy(out + length, sized->pad, each);
+        ((int64_t *)(row->slot->memory + sized->lengths_offset))[row->index] =
+            length ? value->form.shape[0] : 0;
+    }
     return 0;
 }
 
@@ -100,7 +116,7 @@ int rendering_write_values(struct rendering *rendering, const struct render_row 
     ((int64_t *)(slot + spec->layout.ids_offset))[row->index] = (int64_t)rendering->render->sample;
     ((int64_t *)(slot + spec->layout.uses_offset))[row->index] = row->use;
     for (unsigned i = 0; i < spec->config->field_count; i++)
-        if (spec->config->fields[i].kind != FIELD_IMAGE && !*spec->config->fields[i].of)
+        if (!field_is_picture(&spec->config->fields[i]) && !*spec->config->fields[i].of)
             TRY(write_value(rendering, row, i));
     for (unsigned i = 0; i < spec->view_count; i++)
         if (spec->views[i].boxes >= 0)

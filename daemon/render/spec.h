@@ -1,5 +1,7 @@
 /* A spec is all that is fixed about a stream: its settings, its source, the shapes of its
- * fields and the layout of a ring slot. Once built it never changes, so any thread may read it. */
+ * fields and the layout of a ring slot. One thread builds it. From then on it never changes, so any
+ * thread may read it; its landmark table looks after itself. Its stream owns it, and frees it once
+ * no worker or preview is rendering. */
 #pragma once
 #include "client/include/protocol.h"
 #include "config/stream_config.h"
@@ -7,22 +9,27 @@
 #include "io/sample/value.h"
 #include "io/source/source.h"
 
-/* One image field. Fields from the same member share a decode. */
+/* One field that is an image or a mask. Fields from the same member share a decode. */
 struct view {
     unsigned field, decode;
-    int boxes;    /* the field that follows this image, or -1 */
-    unsigned cut; /* the operations before `after_crop` */
+    const struct view *leader; /* the image whose geometry it follows, or else itself */
+    int boxes;                 /* the field that follows this image, or -1 */
+    unsigned cut;              /* the leader's operations before `after_crop` */
+    uint32_t channels;         /* a pixel's bytes */
+    bool ragged;               /* so these sizes are only those of the first sample */
     int32_t width, height, crop_width, crop_height;
     size_t bytes;
-    size_t output_offset, crop_offset; /* within one sample's outputs, and its crops */
 };
 
-/* A field that is neither an image nor a number, as the first samples had it. */
+/* A field that isn't a number, as the first samples had it. */
 struct sized_field {
     struct form form;
     bool ragged, typed;
     size_t largest_bytes, total_bytes;
     size_t capacity; /* in a slot, if its rows are packed */
+    /* Of a padded array: the element to pad with, and where a slot has the rows' lengths. */
+    uint8_t pad[8];
+    size_t lengths_offset;
 };
 
 /* Something that a slot has for each row. */
@@ -34,15 +41,17 @@ struct stream_spec {
     struct stream_config *config;
     struct source *source;
     bool in_trainers; /* a Python data set, which has no fields here */
-    struct landmark_table
-        *landmark_table; /* for each sample's first image; null where it would be of no use */
+    /* For each sample's first image; null where it would be of no use. */
+    struct landmark_table *landmark_table;
 
     struct view views[MAX_FIELDS];
     unsigned view_count;
     unsigned decoded_fields[MAX_FIELDS]; /* for each decode, the first field that needs it */
     unsigned decode_count;
-    size_t output_bytes, crop_bytes;
-    bool has_crop_point, resizes_after_crop, has_strings;
+    size_t output_bytes; /* of one sample's views; for ragged ones, the first samples' mean */
+    bool has_crop_point, resizes_after_crop;
+    bool has_strings; /* an echo needs the sample's values, and not only its numbers */
+    bool keeps_sizes; /* and those values have each picture's height and width as their shape */
     struct sized_field sized[MAX_FIELDS];
     size_t probed, probed_bytes;
     char shape_origin[256]; /* the sample whose size the others must have */
@@ -63,10 +72,18 @@ void spec_free(struct stream_spec *spec);
 enum echo_point spec_point(const struct stream_spec *spec, enum echo_point point);
 int spec_check_shape(const struct stream_spec *spec, const struct view *view, int32_t width,
                      int32_t height, struct error *err);
+/* Fails with -EBADMSG if a mask or a paired image doesn't fit its leader. Both values have their
+ * sizes. */
+int spec_check_pair(const struct stream_spec *spec, const struct view *view,
+                    const struct value *values, struct error *err);
 int spec_check_form(const struct stream_spec *spec, unsigned field, const struct value *value,
                     struct error *err);
 /* A sample's bytes, as far as that is known without reading. */
 size_t spec_mean_bytes(const struct stream_spec *spec);
+/* Finds the views, and how they belong together. */
+int spec_find_views(struct stream_spec *spec, struct error *err);
+/* Lays out a ring slot. */
+int spec_lay_out(struct stream_spec *spec, struct error *err);
 /* Tries some samples, to find the fields' shapes. */
 int spec_probe(struct stream_spec *spec, struct error *err);
 /* Checks that the source can fill one step on every rank. */
@@ -75,5 +92,13 @@ int spec_check_world(const struct stream_spec *spec, uint32_t world_size, struct
 /* Whether its value is a run of bytes that has to be kept for echoes, as a string's is. */
 static inline bool field_is_string(const struct field_config *field)
 {
-    return field->kind >= FIELD_TEXT || *field->of;
+    return !field_is_picture(field) && (field->kind >= FIELD_TEXT || *field->of);
+}
+
+/* Passes a codec's result on. A message about a mask or a paired image gets its field's name. */
+static inline int spec_blame_field(const struct field_config *field, int result, struct error *err)
+{
+    if (result == -EBADMSG && *field->of)
+        error_set(err, EBADMSG, "field \"%s\": %s", field->name, err->message);
+    return result;
 }

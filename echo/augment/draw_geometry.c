@@ -194,7 +194,9 @@ void draw_add_rotation(struct draw *draw, double degrees)
     double sine = rint(sin(degrees * M_PI / 180) * 1e15) / 1e15;
     struct op_point at = centre_of(draw);
     if (!draw->op->expand) {
-        draw_add_turn(draw, cosine, sine, at.x, at.y);
+        /* torch's cosine of a right angle isn't quite 0. Too small to move a pixel of an image, its
+         * sign decides a mask's pixels that lie halfway between two. */
+        draw_add_turn(draw, cosine == 0 ? 1e-30 * sine : cosine, sine, at.x, at.y);
         return;
     }
     struct region frame = { 0, 0, expanded_side(at.x, fabs(cosine) * at.x + fabs(sine) * at.y),

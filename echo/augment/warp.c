@@ -88,17 +88,10 @@ static struct grid_axis grid_axis_of(const struct warp *warp, const double *m, i
                                (float)(rint(middle * 1e9) / 1e9) / half, half };
 }
 
-/* A double holds the product of two floats, so this rounds as a fused multiply-add all but always
- * does, and is the same on every CPU. */
-static inline float fused(float a, float b, float c)
-{
-    return (float)((double)a * b + c);
-}
-
 static inline int64_t grid_nearest(struct grid_axis axis, float x, float y)
 {
-    float place = fused(y, axis.per_row, x * axis.per_column) + axis.middle;
-    return llrintf(fused(place + 1, axis.half_side, -0.5F));
+    float place = fmaf(y, axis.per_row, x * axis.per_column) + axis.middle;
+    return llrintf(fmaf(place + 1, axis.half_side, -0.5F));
 }
 
 /* Rounds each step as torch does, since that decides pixels halfway between two others. */

@@ -170,7 +170,7 @@ static const struct field_config *first_of_kind(const struct stream_config *conf
                                                 enum field_kind kind)
 {
     for (unsigned i = 0; i < config->field_count; i++)
-        if (config->fields[i].kind == kind)
+        if (config->fields[i].kind == kind && (kind != FIELD_IMAGE || !*config->fields[i].of))
             return &config->fields[i];
     return NULL;
 }
@@ -187,11 +187,16 @@ static int tie(struct stream_config *config, struct field_config *field, struct 
     bool number = field->kind == FIELD_INT || field->kind == FIELD_FLOAT;
     enum field_kind wanted = number ? FIELD_BOXES : FIELD_IMAGE;
     const struct field_config *first = first_of_kind(config, wanted);
-    if (!number && field->kind != FIELD_BOXES)
+    bool paired = field->kind == FIELD_MASK || (field->kind == FIELD_IMAGE && *field->of);
+    if (!number && !paired && field->kind != FIELD_BOXES)
         return 0;
     if (!*field->of && first && (!number || is_for_each_box(field->from, first)))
         memcpy(field->of, first->name, sizeof field->of);
     int other = stream_config_field(config, field->of);
+    if (!number && other >= 0 && config->fields[other].kind == wanted && *config->fields[other].of)
+        return fail(err, EINVAL,
+                    "fields.%s.of: \"%s\" follows an image itself; name one that doesn't",
+                    field->name, field->of);
     if ((number && !*field->of) || (other >= 0 && config->fields[other].kind == wanted))
         return 0;
     return fail(err, EINVAL, "fields.%s.of: want the name of a field that is taken as %s",

@@ -70,6 +70,7 @@ class Tensor(ctypes.Structure):
         ("dimensions", c_uint32),
         ("type", c_uint32),
         ("is_image", c_uint32),
+        ("widths", POINTER(c_uint32)),
     )
 
 

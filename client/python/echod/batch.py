@@ -117,6 +117,8 @@ def _copier(address: int, rows: int, kind: int) -> Callable[[], npt.NDArray[Any]
 
 
 def array_maker(field: bytes, tensor: _native.Tensor) -> Maker:
+    if tensor.widths:
+        return lambda lease, copy: _ragged_rows(tensor)
     shape = tensor.shape[: tensor.dimensions]
 
     def whole(lease: Lease, copy: bool) -> npt.NDArray[Any]:
@@ -141,6 +143,23 @@ def _packed_rows(tensor: _native.Tensor) -> list[Any]:
     return [np.frombuffer(bytearray(row), dtype).reshape(shape if row else empty) for row in rows]
 
 
+def ragged_shapes(tensor: _native.Tensor) -> list[tuple[int, ...]]:
+    """Each row's height and width, and for an image its channels."""
+    count, _, _, *channels = tensor.shape[: tensor.dimensions]
+    pixel = channels[0] if channels else np.dtype(_TYPES[tensor.type]).itemsize
+    sizes = zip(tensor.lengths[:count], tensor.widths[:count])
+    return [(length // (width * pixel), width, *channels) for length, width in sizes]
+
+
+def _copy_of(address: int, shape: Sequence[int], kind: int) -> npt.NDArray[Any]:
+    return np.array(_Memory(None, _interface(address, shape, kind)))
+
+
+def _ragged_rows(tensor: _native.Tensor) -> list[npt.NDArray[Any]]:
+    shapes = ragged_shapes(tensor)
+    return [_copy_of(tensor.rows[i], shape, tensor.type) for i, shape in enumerate(shapes)]
+
+
 class Unpacker:
     """Turns native batches into Batches. What is the same for each batch in a slot is worked out
     once, since a trainer comes here with cold caches."""
@@ -158,6 +177,12 @@ class Unpacker:
         tensor = _native.field(lease.handle, field)[0]
         if tensor.is_image:
             return self._images(field, tensor)
+        if tensor.widths:
+            return array_maker(field, tensor)
+        if tensor.data and tensor.rows:  # padded, so its place and shape change with each batch
+            return lambda lease, copy: _copy_of(
+                tensor.data, tensor.shape[: tensor.dimensions], tensor.type
+            )
         if not tensor.data:
             return lambda lease, copy: _packed_rows(tensor)
         if tensor.dimensions > 1:

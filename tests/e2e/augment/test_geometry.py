@@ -11,11 +11,11 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as F
 
 import echod
+from geometry_cases import cases
 from harness import encode, picture, take, write_shard
 
 IMAGE = picture(5, (83, 60))
 BOXES = [[30, 20, 50, 41], [38, 25, 42, 35]]
-FILTERS = ["nearest", "bilinear", "bicubic"]
 
 
 @pytest.fixture
@@ -32,43 +32,6 @@ def run(daemon, tmp_path):
             return images, [boxes for batch in batches for boxes in batch["boxes"]]
 
     return results
-
-
-def cases():
-    """Each is an operation that leaves nothing to chance, and torchvision's call for it."""
-    yield {"op": "vertical_flip", "p": 1}, F.vertical_flip, {}
-    for mode in ("constant", "edge", "reflect", "symmetric"):
-        options = {"padding": [3, 1, 0, 7], "padding_mode": mode}
-        yield {"op": "pad", **options}, F.pad, options
-    yield {"op": "pad", "padding": [2, 5], "fill": 9}, F.pad, {"padding": [2, 5], "fill": 9}
-    for name in FILTERS:
-        common = {"interpolation": name, "fill": 9}
-        for angle, options in [
-            (17.5, {}),
-            (-90, {}),
-            (180, {}),
-            (33, {"center": [36, 31]}),
-            (-112, {"expand": True}),
-            (90, {"expand": True}),
-        ]:
-            op = {"op": "rotation", "degrees": [angle, angle], **options, **common}
-            yield op, F.rotate, {"angle": angle, **options, **common}
-        for angle, scale, (x, y), options in [
-            (21, 1.3, (10, -7), {}),
-            (0, 0.7, (0, 0), {}),
-            (0, 1, (25, 0), {"center": [30, 22]}),
-        ]:
-            op = {"op": "affine", "degrees": [angle, angle], "scale": [scale, scale]}
-            given = {"angle": angle, "translate": [0, 0], "scale": scale, "shear": [x, y]}
-            yield (
-                {**op, "shear": [x, x, y, y], **options, **common},
-                F.affine,
-                {**given, **options, **common},
-            )
-    for name in ("nearest", "lanczos"):
-        for size in ([31, 47], [150, 97]):
-            options = {"size": size, "interpolation": name}
-            yield {"op": "resize", **options}, F.resize, options
 
 
 @pytest.mark.parametrize("channels", [3, 1])
@@ -106,7 +69,9 @@ def test_random_warps_have_torchvisions_distribution(run):
 
 def test_random_interpolation_is_bilinear_or_bicubic(run):
     op = {"op": "resize", "size": [40, 50]}
-    wanted = [run({**op, "interpolation": name})[0][0].tobytes() for name in FILTERS[1:]]
+    wanted = [
+        run({**op, "interpolation": name})[0][0].tobytes() for name in ("bilinear", "bicubic")
+    ]
     got = [image.tobytes() for image in run({**op, "interpolation": "random"}, count=200)[0]]
     assert set(got) == set(wanted)
     assert 75 < got.count(wanted[0]) < 125

@@ -189,7 +189,7 @@ def test_arrays(daemon, tmp_path, dtype, shape):
     assert np.array_equal(batch["a"], arrays)
 
 
-def test_an_array_of_another_shape_is_an_error_unless_ragged(daemon, tmp_path):
+def test_an_array_of_another_shape_is_bad_unless_ragged(daemon, tmp_path):
     arrays = [np.full((3 if i == 777 else 2, 2), i) for i in range(800)]
     shard = write_shard(
         tmp_path / "a.tar",
@@ -198,7 +198,7 @@ def test_an_array_of_another_shape_is_an_error_unless_ragged(daemon, tmp_path):
     with pytest.raises(
         echod.Error, match=r'sample 777: .*int64 \[3, 2\] here, but int64 \[2, 2\].*"ragged"'
     ):
-        evaluate(daemon, shard, "a", fields={"a": {"as": "npy"}})
+        evaluate(daemon, shard, "a", fields={"a": {"as": "npy"}}, on_error="fail")
     got = evaluate(daemon, shard, "a", fields={"a": {"as": "npy", "ragged": True}})
     assert [a.tolist() for a in got] == [a.tolist() for a in arrays]
 
@@ -208,8 +208,9 @@ def test_a_value_far_longer_than_the_first_ones(daemon, tmp_path):
     source = "pipe:cat " + write_shard(
         tmp_path / "a.tar", [(f"{i}", {"txt": t}) for i, t in enumerate(texts)]
     )
+    assert evaluate(daemon, source, "text") == [text.decode() for text in texts]
     with pytest.raises(echod.Error, match='set its "max_bytes"'):
-        evaluate(daemon, source, "text")
+        evaluate(daemon, source, "text", batch_size=4)
     assert (
         evaluate(
             daemon, source, "t", fields={"t": {"from": "txt", "as": "bytes", "max_bytes": "1M"}}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 
 from .. import _native
-from ..batch import Lease, Maker, array_maker
+from ..batch import Lease, Maker, array_maker, ragged_shapes
 from ..errors import Error
 
 _TYPES = {
@@ -56,8 +57,21 @@ class Converter:
         _native.check(_native.convert(tensor, wanted, images.data_ptr()))
         return images
 
+    def _ragged_images(self, tensor: _native.Tensor) -> list[torch.Tensor]:
+        shapes = ragged_shapes(tensor)
+        counts = list(map(math.prod, shapes))
+        levels = torch.empty(sum(counts), dtype=self.dtype, device="cpu")
+        _native.check(_native.convert(tensor, self._format, levels.data_ptr()))
+        rows = torch.split(self.move(levels), counts)
+        return [row.view(shape).permute(2, 0, 1) for row, shape in zip(rows, shapes)]
+
     def image_maker(self, field: bytes, tensor: _native.Tensor) -> Maker:
-        """Its images are [B, C, H, W]."""
+        """Its images are [B, C, H, W], or if they are ragged a list of [C, H, W]."""
+        if tensor.widths:
+            return lambda lease, copy: self._ragged_images(tensor)
+        return self._stack_maker(field, tensor)
+
+    def _stack_maker(self, field: bytes, tensor: _native.Tensor) -> Maker:
         in_place = array_maker(field, tensor) if self.dtype == torch.uint8 and tensor.data else None
 
         def make(lease: Lease, copy: bool) -> torch.Tensor:

@@ -109,7 +109,7 @@ class CudaConverter(Converter):
         assert self._asked is not None
         self._stream.wait_event(self._asked)
 
-    def image_maker(self, field: bytes, tensor: _native.Tensor) -> Maker:
+    def _stack_maker(self, field: bytes, tensor: _native.Tensor) -> Maker:
         return lambda lease, copy: self._images(lease, field, tensor).permute(0, 3, 1, 2)
 
     def _upload(self, lease: Lease, field: bytes, tensor: _native.Tensor) -> torch.Tensor:
