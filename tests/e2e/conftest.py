@@ -9,6 +9,8 @@ from harness import CROP_AND_FLIP, Daemon, labelled, write_shards
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 LAUNCHER_VARIABLES = ["RANK", "WORLD_SIZE", "MASTER_ADDR", "SLURM_PROCID", "SLURM_JOB_ID"]
+LAUNCHER_VARIABLES += ["SLURM_STEP_ID", "SLURM_STEP_NUM_TASKS", "SLURM_PTY_PORT"]
+LAUNCHER_VARIABLES += ["OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "PMI_RANK"]
 
 
 # With client_side, these tell ./bootstrap check which builds a test runs in.

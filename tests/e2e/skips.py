@@ -13,6 +13,7 @@ ALLOWED = [
     r"this CPU lacks \w+",
     r"built without nvcc",
     r"only root can act as other users",
+    r"this process may not make a network namespace",
     r"loaders would find this machine's service",
 ]
 

@@ -1,31 +1,21 @@
-"""Whole training runs: torchrun, mp.spawn, Lightning and Accelerate."""
+"""Whole training runs: the example under torchrun, and Lightning and Accelerate in one process."""
 
 import contextlib
 import os
 import re
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import torch
+from launching import environment, free_port
 
 import echod
 from harness import CROP_AND_FLIP, Daemon, labelled, wait_until, write_shard
 
 pytestmark = pytest.mark.client_side
 EXAMPLE = Path(__file__).parents[3] / "client/examples/imagenet.py"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-def environment(daemon):
-    quiet = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
-    return {**os.environ, **quiet, "ECHOD_DIR": str(daemon.folder)}
 
 
 @pytest.fixture
@@ -94,28 +84,6 @@ def test_broken_runs_and_two_nodes_end_with_the_weights_of_an_unbroken_one(torch
         wait_until(lambda: "from step 36: factor 3.5" in other.log)
 
 
-SPAWN = """
-import sys, echod, torch.distributed as dist, torch.multiprocessing as mp
-
-def work(rank, source, address):
-    dist.init_process_group("gloo", init_method=address, rank=rank, world_size=2)
-    loader = echod.Loader(source=source, batch_size=4, fields={"label": {"as": "int"}})
-    found = [None, None]
-    dist.all_gather_object(found, (loader.rank, loader.world_size, loader.job))
-    assert found == [(0, 2, loader.job), (1, 2, loader.job)], found
-    dist.destroy_process_group()
-
-if __name__ == "__main__":
-    mp.spawn(work, sys.argv[1:], nprocs=2)
-"""
-
-
-def test_ranks_under_mp_spawn_find_their_place_and_their_job(daemon, small, tmp_path):
-    (tmp_path / "spawn.py").write_text(SPAWN)
-    command = [sys.executable, tmp_path / "spawn.py", small, f"file://{tmp_path}/store"]
-    subprocess.run(command, env=environment(daemon), check=True)
-
-
 @pytest.fixture
 def make_loader(daemon, small):
     settings = {"source": small, "batch_size": 8, "augment": CROP_AND_FLIP, "echo": 2}
@@ -164,13 +132,10 @@ def labels_of(loader, steps):
     return [next(loader)[1] for _ in range(steps)]
 
 
-def test_accelerate_trains_and_keeps_the_loaders_state(make_loader, tmp_path):
-    from accelerate import Accelerator
-
-    accelerator, model = Accelerator(cpu=True), classifier()
+def test_accelerate_trains_and_keeps_the_loaders_state(accelerator, make_loader, tmp_path):
+    model = classifier()
     optimizer, before = torch.optim.SGD(model.parameters(), 0.01), model[1].weight.clone()
     model, optimizer, loader = accelerator.prepare(model, optimizer, make_loader())
-    accelerator.register_for_checkpointing(loader)
     for images, labels in loader:
         accelerator.backward(torch.nn.functional.cross_entropy(model(images), labels))
         optimizer.step()
@@ -179,3 +144,140 @@ def test_accelerate_trains_and_keeps_the_loaders_state(make_loader, tmp_path):
     next(loader)
     accelerator.load_state(tmp_path)
     assert loader.step == 25
+
+
+class StopError(Exception):
+    pass
+
+
+@pytest.fixture
+def fit(make_loader, tmp_path):
+    """Runs Lightning, and returns the step and the labels of each batch that it trained on."""
+    import lightning
+
+    class Module(lightning.LightningModule):
+        def __init__(self, loader, stop_at):
+            super().__init__()
+            self.net, self.loader, self.stop_at, self.seen = classifier(), loader, stop_at, []
+
+        def training_step(self, batch):
+            if self.global_step == self.stop_at:  # as Lightning's handler of SIGUSR1 does
+                self.trainer.save_checkpoint(tmp_path / "saved.ckpt")
+                raise StopError
+            if self.global_step == 2:
+                self.loader.retune(4, step=20)
+            self.seen.append((self.loader.latest.step, batch[1].tolist()))
+            return torch.nn.functional.cross_entropy(self.net(batch[0]), batch[1])
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.01)
+
+    def run(resume=False, stop_at=None, save_after=False, **limits):
+        saver = lightning.pytorch.callbacks.ModelCheckpoint(
+            tmp_path, "saved", enable_version_counter=False
+        )
+        options = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+        trainer = lightning.Trainer(accelerator="cpu", callbacks=[saver], **options, **limits)
+        with make_loader() as loader, contextlib.suppress(StopError):
+            module = Module(loader, stop_at)
+            trainer.fit(module, loader, ckpt_path=tmp_path / "saved.ckpt" if resume else None)
+            if save_after:
+                trainer.save_checkpoint(tmp_path / "saved.ckpt")
+        return module.seen
+
+    return run
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("limit", [None, 10])
+@pytest.mark.parametrize(
+    "stops",
+    [
+        [{"max_steps": 33}, {"max_steps": 64}],
+        [{"max_steps": 25}, {"max_steps": 50}],
+        [{"max_steps": 33, "save_after": True}, {"max_steps": 50, "save_after": True}],
+        [{"max_epochs": 1}, {"max_epochs": 2}],
+        [{"max_epochs": 9, "stop_at": 33}, {"max_epochs": 9, "stop_at": 49}],
+        [{"max_steps": 80, "stop_at": 33}, {"max_steps": 80, "stop_at": 50}],
+    ],
+    ids=["max_steps", "whole-epochs", "after-fit", "max_epochs", "mid-step", "first-step"],
+)
+def test_lightning_resumes_each_kind_of_checkpoint_at_the_next_batch(fit, stops, limit):
+    whole = fit(max_steps=80, limit_train_batches=limit)
+    ending = {"max_steps": 80} if "max_steps" in stops[0] else {"max_epochs": 9}
+    seen = []
+    for options in [*stops, ending]:
+        seen += fit(resume=bool(seen), limit_train_batches=limit, **options)
+    assert seen[:80] == whole
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_strategy_whose_processes_share_batches_is_refused(fit, monkeypatch):
+    from lightning.pytorch.strategies import SingleDeviceStrategy
+
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "4")
+    shared = {"num_replicas": 2, "rank": 0}  # as ModelParallelStrategy has it
+    monkeypatch.setattr(SingleDeviceStrategy, "distributed_sampler_kwargs", shared, raising=False)
+    with pytest.raises(echod.Error, match="among 2 of its 4 processes"):
+        fit(max_steps=1)
+
+
+@pytest.fixture
+def accelerator():
+    from accelerate import Accelerator
+
+    yield Accelerator(cpu=True, gradient_accumulation_steps=4)
+    from accelerate.state import AcceleratorState, GradientState
+
+    AcceleratorState._reset_state(reset_partial_state=True)
+    GradientState._reset_state()
+
+
+@pytest.mark.parametrize("transform", [None, tuple])
+def test_skip_first_batches_skips_from_the_epochs_start(accelerator, make_loader, transform):
+    loader, random = accelerator.prepare(make_loader(transform=transform)), torch.get_rng_state()
+    loader.set_epoch(1)
+    next(loader)  # as after load_state
+    rest, steps = accelerator.skip_first_batches(loader, 20), []
+    for _ in rest:
+        with accelerator.accumulate():
+            steps.append((loader.latest.step, accelerator.sync_gradients))
+    assert steps == [(45, False), (46, False), (47, False), (48, True), (49, True)]
+    assert (len(rest), loader.step) == (5, 50)
+    assert torch.equal(random, torch.get_rng_state())
+    assert not accelerator.gradient_state.in_dataloader
+
+
+def test_a_length_that_may_have_misled_a_schedule_gets_a_warning(
+    accelerator, make_loader, monkeypatch
+):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with make_loader() as loader:
+        assert len(loader) == 12
+        optimizer = torch.optim.SGD(classifier().parameters(), 0.1)
+        accelerator.prepare(loader, torch.optim.lr_scheduler.StepLR(optimizer, 1))
+        with pytest.warns(UserWarning, match="ends early"):
+            next(iter(loader))
+    monkeypatch.setitem(vars(accelerator.state), "num_processes", 2)
+    with make_loader() as loader:
+        assert len(loader) == 25
+        with pytest.warns(UserWarning, match="wasn't prepared"):
+            next(iter(loader))
+        assert len(loader) == 12
+    accelerator.dataloader_config.split_batches = True
+    with pytest.raises(echod.Error, match="split_batches"):
+        accelerator.prepare(make_loader())
+
+
+def test_scripts_that_ask_for_a_distributed_sampler_get_one(make_loader):
+    loader = make_loader()
+    assert isinstance(loader.sampler, torch.utils.data.DistributedSampler)
+    assert not isinstance(loader, torch.utils.data.DataLoader)
+    # PyTorch's ImageNet example evaluates once more on any rank where this doesn't hold.
+    for rank in range(3):
+        val = make_loader(mode="eval", rank=rank, world_size=3)
+        assert len(val.sampler) * 3 >= len(val.dataset)
+    with pytest.raises(TypeError, match="no single samples"):
+        next(iter(torch.utils.data.DataLoader(loader.dataset)))

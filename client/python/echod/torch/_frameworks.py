@@ -52,7 +52,8 @@ class Loader(loader.Loader):
     def total_batch_size(self) -> int:
         return self.batch_size * self.world_size
 
-    # Accelerate's skip_first_batches builds a DataLoader from these three and `dataset`.
+    # Accelerate's skip_first_batches builds a DataLoader from these and `dataset`.
+    prefetch_factor = None
 
     @property
     def batch_sampler(self) -> BatchSampler:
@@ -98,7 +99,7 @@ class Loader(loader.Loader):
     def _join_accelerator(self, accelerator: Any) -> _accelerate.Prepared:
         if self._prepared and self._prepared.accelerator is accelerator:
             return self._prepared
-        _accelerate.check(accelerator, self._given.rank is not None)
+        _accelerate.check(accelerator, self._given.fixed(evaluation=False) is not None)
         if self._given.world_size is None:
             self._given, self._is_settled = self._given._replace(world_size="auto"), False
         if accelerator.device_placement:
@@ -108,8 +109,8 @@ class Loader(loader.Loader):
 
     def _join_trainer(self) -> None:
         trainer = _transformers.calling_trainer()
-        if trainer:
-            self._join_accelerator(trainer.accelerator).is_in_trainer = True
+        if trainer and not (prepared := self._join_accelerator(trainer.accelerator)).is_in_trainer:
+            prepared.is_in_trainer = True
             _transformers.join(trainer, self)
             self._gave_own_length = False  # Trainer prepares no schedule
 
@@ -142,6 +143,8 @@ class Loader(loader.Loader):
 
     def __iter__(self) -> Iterator[Any]:
         if self._fit and _lightning.calling_loop():
+            if self._fit.has_no_batch_left():
+                return
             self._seek(self._fit.begin_loop(self.step, self._epoch_steps))
         with self._looping():
             yield from super().__iter__()
@@ -151,6 +154,7 @@ class Loader(loader.Loader):
         if loop is None or self._evaluation or not _lightning.Fit.trains_on(loop, self):
             return None
         if self._fit is None or self._fit.loop() is not loop:
+            _lightning.check(loop, self)
             self._fit = _lightning.Fit(loop)
         return self._fit
 

@@ -6,6 +6,7 @@ import weakref
 from typing import Any
 
 from .. import loader
+from ..errors import Error
 from . import _callers
 
 
@@ -16,6 +17,17 @@ def calling_loop() -> Any:
 def _stateful_loaders(loop: Any) -> list[Any]:
     loaders = getattr(loop._combined_loader, "flattened", [])
     return [each for each in loaders if hasattr(each, "load_state_dict")]
+
+
+def check(loop: Any, given: loader.Loader) -> None:
+    """Refuses the strategies in which a process's index isn't its place in the data."""
+    wanted = getattr(loop.trainer.strategy, "distributed_sampler_kwargs", None) or {}
+    parts = wanted.get("num_replicas", given.world_size)
+    if given._given.world_size in (None, "auto") and parts < given.world_size:
+        raise Error(
+            f"this strategy divides the data among {parts} of its {given.world_size} processes, so "
+            "pass the loader its data-parallel rank, world_size and replica"
+        )
 
 
 class Fit:
@@ -46,6 +58,13 @@ class Fit:
         loop._combined_loader_states_to_load = [
             None if each is given else state for each, state in zip(loaders, states)
         ]
+
+    def has_no_batch_left(self) -> bool:
+        """Resumed where `max_steps` met an epoch's end, Lightning asks that epoch for one more."""
+        loop = self.loop()
+        if loop is None or not self.is_resumed:
+            return False
+        return bool(loop.epoch_loop.batch_progress.current.ready >= loop.max_batches)
 
     def begin_loop(self, step: int, epoch_steps: int) -> int:
         """Returns the step to begin at."""

@@ -14,7 +14,9 @@ _KEY = "echod"
 
 
 def calling_trainer() -> Any:
-    return _callers.find("Trainer", "transformers")
+    """None within its constructor too, which measures a `train_dataset`."""
+    trainer = _callers.find("Trainer", "transformers")
+    return trainer if hasattr(trainer, "control") else None
 
 
 @functools.cache
