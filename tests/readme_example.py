@@ -1,4 +1,4 @@
-"""Writes the README's first example, made short, and its data into the working directory."""
+"""Writes the README's NumPy example, made short, and its data into the working directory."""
 
 import io
 import re
@@ -19,8 +19,9 @@ for shard in range(147):
             info.size = len(data)
             tar.addfile(info, io.BytesIO(data))
 
-code = re.findall(r"```python\n(.*?)```", Path(sys.argv[1]).read_text(), re.S)[0]
-code = code.replace("/data/imagenet", "data").replace("range(90)", "range(2)")
+examples = re.findall(r"```python\n(.*?)```", Path(sys.argv[1]).read_text(), re.S)
+(code,) = (example for example in examples if "echod.Loader(" in example)
+code = code.replace("/data/imagenet", "data")
 Path("example.py").write_text(f"""
 import echod
 steps = []
@@ -28,5 +29,5 @@ def train_step(images, labels):
     steps.append((images.shape, int(images[0, 0, 0, 0]) // 10, int(labels.sum())))
 with echod.Daemon():
     exec({code!r})
-assert steps == [((256, 224, 224, 3), 20, 256 * 7)] * 2, steps
+assert steps == [((256, 224, 224, 3), 20, 256 * 7)], steps
 """)

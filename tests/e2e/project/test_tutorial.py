@@ -1,4 +1,4 @@
-"""Runs the commands of docs/tutorial.md, in order and in one shell, as a reader would."""
+"""Runs the tutorial's commands in one shell as a reader would, and the README's example."""
 
 import os
 import re
@@ -39,7 +39,7 @@ def follow(blocks, folder, runtime, env):
 
 def check_lessons(printed):
     """What the text says of the output, as far as that doesn't depend on the machine's speed."""
-    _, plain, slowed, echoed, automatic, resumed = (re.findall(EPOCH, each) for each in printed)
+    _, plain, slowed, echoed, automatic, resumed, _ = (re.findall(EPOCH, each) for each in printed)
     assert re.search(r"samples +2700", printed[0])
     assert [fresh for _, fresh, _, _ in plain] == ["2688"] * 3
     assert slowed == plain[:2]
@@ -47,12 +47,25 @@ def check_lessons(printed):
     assert min(int(run[-1][3]) for run in (plain, echoed, automatic)) >= 90
     assert re.search(r"^shapes +\d", printed[4], re.M)
     assert resumed == echoed
+    assert re.findall(r"factor (\d): 150 steps", printed[6]) == ["1", "3"]
+    assert "redoes pick_frames" in printed[6]
 
 
 @pytest.mark.timeout(600)
 def test_the_tutorial_does_what_it_says(tmp_path):
     path = os.pathsep.join([str(BUILD), str(Path(sys.executable).parent), os.environ["PATH"]])
     check_lessons(follow(LESSONS, tmp_path, tmp_path, {**os.environ, "PATH": path}))
+
+
+def test_the_readmes_first_example(daemon, monkeypatch):
+    """tests/check-install runs the second, which needs no PyTorch."""
+    monkeypatch.setenv("ECHOD_DIR", str(daemon.folder))
+    example = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[0]
+    seen = []
+    names = {"dataset": range(128), "augment": lambda sample: -sample, "train_step": seen.extend}
+    exec(example.replace("range(90)", "range(1)").replace("workers=8", "workers=1"), names)
+    names["loader"].close()
+    assert sorted(map(int, seen)) == list(range(-127, 1))
 
 
 @pytest.mark.long
