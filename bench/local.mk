@@ -23,6 +23,9 @@ reproduce: all
 bench-echo: all
 	$(IN_TREE) $(srcdir)/bench/echoing.py "$$DATA" $(BENCH_FLAGS)
 
+bench-bursts: all
+	$(IN_TREE) $(srcdir)/bench/bursts.py $(BENCH_FLAGS)
+
 bench-torch: all
 	$(IN_TREE) $(srcdir)/bench/pytorch.py "$$DATA" $(BENCH_FLAGS)
 
@@ -33,4 +36,4 @@ check-photos: all tests/unit/test_jpeg
 	$(IN_TREE) $(srcdir)/bench/fidelity.py "$$DATA"
 
 .PHONY: bench bench-echo bench-peers bench-scaling bench-size bench-sources bench-torch
-.PHONY: check-limits check-photos reproduce soak
+.PHONY: bench-bursts check-limits check-photos reproduce soak

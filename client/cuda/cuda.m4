@@ -3,8 +3,8 @@ dnl where nvcc's code needs a driver of nvcc's own major version.
 AC_ARG_WITH([cuda], [AS_HELP_STRING([--without-cuda], [leave out libechod-cuda (default: build it where clang or nvcc is found)])])
 AC_ARG_VAR([CLANG], [the compiler for libechod-cuda's kernel])
 AC_ARG_VAR([NVCC], [the CUDA compiler, for the GPU tests and where there is no clang])
-AC_PATH_PROG([CLANG], [clang], [no])
-AC_PATH_PROG([NVCC], [nvcc], [no], [$PATH:/usr/local/cuda/bin])
+AC_CHECK_PROG([CLANG], [clang], [clang], [no])
+AS_IF([test -z "$NVCC"], [AC_PATH_PROG([NVCC], [nvcc], [no], [$PATH:/usr/local/cuda/bin])])
 AS_IF([test "$with_cuda" = no], [CLANG=no NVCC=no])
 
 dnl A toolkit that clang found would raise the PTX's version to its own.
