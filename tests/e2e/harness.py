@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import os
+import pickle
 import re
 import shutil
 import signal
@@ -126,6 +127,27 @@ class Daemon:
             self.stop()
         finally:
             self._scratch.cleanup()
+
+
+def as_user(user, action, group=0):
+    """Returns what the action does in a process of that user's, or its error's message."""
+    reader, writer = os.pipe()
+    if not (child := os.fork()):
+        try:
+            os.setgroups([])
+            os.setgid(group)
+            os.setuid(user)
+            try:
+                result = action()
+            except echod.Error as error:
+                result = str(error)
+            os.write(writer, pickle.dumps(result))
+        finally:
+            os._exit(0)
+    os.close(writer)
+    os.waitpid(child, 0)
+    with open(reader, "rb") as pipe:
+        return pickle.load(pipe)
 
 
 def echoctl(*arguments, status=0, env=None):

@@ -6,7 +6,13 @@
 #include "io/format/tar.h"
 #include "tests/sim/sim.h"
 
-enum { SIDE = 16, VARIANTS = 2 * 3 * MOST_BATCH_SIZE, MOST_REMEMBERED = 1 << 20 };
+enum { AT_RANDOM, BY_SHARDS, IN_TRAINERS, INTAKES };
+enum {
+    SIDE = 16,
+    MODES = 3,
+    VARIANTS = INTAKES * MODES * MOST_BATCH_SIZE,
+    MOST_REMEMBERED = 1 << 20
+};
 
 static struct {
     char path[32];
@@ -59,11 +65,16 @@ static struct stream_spec *make_spec(unsigned variant)
     static const char *const modes[][2] = { { "train", "skip" },
                                             { "eval", "skip" },
                                             { "train", "fail" } };
-    const char *const *mode = modes[variant / 2 % 3];
-    json_auto_t *settings = json_pack("{ss ss ss ss si si s[{ss si} s]}", "source", data.path,
-                                      "order", variant % 2 ? "shards" : "global", "mode", mode[0],
-                                      "on_error", mode[1], "batch_size", variant / 6 + 1, "seed", 3,
-                                      "augment", "op", "random_resized_crop", "size", 12, "flip");
+    const char *const *mode = modes[variant / INTAKES % MODES];
+    json_auto_t *settings =
+        json_pack("{ss ss ss ss si si s[{ss si} s]}", "source", data.path, "order",
+                  variant % INTAKES == BY_SHARDS ? "shards" : "global", "mode", mode[0], "on_error",
+                  mode[1], "batch_size", variant / INTAKES / MODES + 1, "seed", 3, "augment", "op",
+                  "random_resized_crop", "size", 12, "flip");
+    if (variant % INTAKES == IN_TRAINERS) {
+        json_object_set_new(settings, "source", json_sprintf("python://sim/%d", SAMPLES));
+        json_object_del(settings, "augment");
+    }
     struct stream_config *config;
     struct source *source;
     struct stream_spec *spec;
@@ -98,8 +109,9 @@ void data_stop(void)
 const struct stream_spec *data_pick_spec(void)
 {
     unsigned mode = sim_chance(750) ? 0 : pick(sim.random, 1, 2);
+    unsigned intake = sim_chance(600) ? AT_RANDOM : sim_chance(700) ? BY_SHARDS : IN_TRAINERS;
     const struct stream_spec *spec =
-        data.specs[pick(sim.random, 0, MOST_BATCH_SIZE - 1) * 6 + mode * 2 + sim_chance(300)];
+        data.specs[(pick(sim.random, 0, MOST_BATCH_SIZE - 1) * MODES + mode) * INTAKES + intake];
     /* A seed mustn't depend on those before it. */
     landmark_table_clear(spec->landmark_table);
     if (spec->landmark_table)

@@ -1,6 +1,8 @@
 /* Picks what happens next, and checks that all comes to rest. */
 #include "tests/sim/sim.h"
 
+#include <fcntl.h>
+
 #include "daemon/flow/budget.h"
 
 enum { EVENTS = 120, MOST_ROUNDS_TO_REST = 20000 };
@@ -51,6 +53,30 @@ static void fire_timers(void)
     fakes_leave_flow();
 }
 
+static void check_memory(const struct flow *flow)
+{
+    size_t granted = store_usage(flow->store).limit_bytes + flow->intake->record_quota;
+    LIST_EACH (const struct trainer, trainer, &flow->trainers, flow_link)
+        granted += trainer->own_workers.limit_bytes;
+    CHECK(granted <= flow->share.quota, "a stream has handed out %zu bytes of its %zu", granted,
+          flow->share.quota);
+}
+
+/* A user who wants more has as much as the other, however many streams each has. */
+static void check_shares(void)
+{
+    size_t quotas[2] = { 0 };
+    bool wants_more[2] = { 0 };
+    LIST_EACH (const struct flow, flow, &sim.host.flows, link) {
+        quotas[flow->lane.user] += flow->share.quota;
+        wants_more[flow->lane.user] |= flow->share.quota < flow->share.demand;
+    }
+    for (unsigned user = 0; user < 2; user++)
+        CHECK(!wants_more[user] || quotas[user] + 64 >= quotas[!user],
+              "a user who wants more got %zu bytes, and the other %zu", quotas[user],
+              quotas[!user]);
+}
+
 /* Lets storage, workers and timers finish all that they have, while no trainer says a word. So a
  * wake-up that was lost isn't made up for. */
 static void come_to_rest(void)
@@ -68,6 +94,9 @@ static void come_to_rest(void)
     }
     for (struct sim_trainer *each = sim.trainers; each < sim.trainers + MOST_TRAINERS; each++)
         trainers_check_at_rest(each);
+    LIST_EACH (const struct flow, flow, &sim.host.flows, link)
+        check_memory(flow);
+    check_shares();
 }
 
 static void let_a_trainer_act(void)
@@ -151,8 +180,17 @@ static void begin(struct random *random)
         start_flow(&sim.flows[i]);
 }
 
+static int count_descriptors(void)
+{
+    int count = 0;
+    for (int fd = 0; fd < 32; fd++)
+        count += fcntl(fd, F_GETFD) >= 0;
+    return count;
+}
+
 static void trainers_get_their_plans_and_all_memory_comes_back(struct random *random)
 {
+    int descriptors = count_descriptors();
     begin(random);
     for (unsigned event = 0; event < EVENTS; event++)
         do_something();
@@ -173,6 +211,7 @@ static void trainers_get_their_plans_and_all_memory_comes_back(struct random *ra
     come_to_rest();
     CHECK(list_empty(&sim.host.flows) && !sim.host.ring_bytes, "a stream never drains");
     fakes_stop();
+    CHECK(count_descriptors() == descriptors, "a descriptor is left open");
 }
 
 int main(void)
@@ -186,7 +225,7 @@ int main(void)
            reach->batches, reach->echoes, reach->misses, reach->direct_rows, reach->substitutes,
            reach->errors);
     CHECK(getenv("SEED") || getenv("SEEDS") ||
-              (reach->echoes && reach->misses && reach->direct_rows && reach->substitutes &&
-               reach->errors),
+              (reach->echoes && reach->misses && reach->direct_rows && reach->listed_rows &&
+               reach->planned_rows && reach->substitutes && reach->errors),
           "the simulation no longer reaches all of those");
 }

@@ -6,7 +6,14 @@
 #include "daemon/flow/trainer.h"
 #include "tests/unit/check.h"
 
-enum { SAMPLES = 29, MOST_BATCH_SIZE = 5, MOST_FLOWS = 2, MOST_JOBS = 3, MOST_TRAINERS = 4 };
+enum {
+    SAMPLES = 29,
+    MOST_READS = 4096,
+    MOST_BATCH_SIZE = 5,
+    MOST_FLOWS = 3,
+    MOST_JOBS = 3,
+    MOST_TRAINERS = 4
+};
 
 struct sim_flow {
     struct flow flow;
@@ -35,6 +42,11 @@ struct sim_trainer {
     uint64_t next_step;      /* to arrive */
     struct sim_batch batches[WIRE_MAX_SLOTS];
     int64_t stalled_until;
+
+    /* Of one that lists its reads. A read that is listed anew gets another sample. */
+    bool lists_reads;
+    uint64_t listed_until;
+    uint8_t relistings[MOST_READS];
 };
 
 struct sim {
@@ -56,7 +68,7 @@ extern struct sim sim;
 
 /* Over all seeds, to show that the simulation still reaches what it is meant to. */
 extern struct sim_reach {
-    uint64_t batches, echoes, direct_rows, substitutes, misses, errors;
+    uint64_t batches, echoes, direct_rows, listed_rows, planned_rows, substitutes, misses, errors;
 } sim_reach;
 
 static inline bool sim_chance(unsigned in_a_thousand)
@@ -90,6 +102,14 @@ uint64_t fakes_sequence_spare(uint32_t rank, uint64_t read);
 /* Allocations may fail only between these, which surround each call into the flow. */
 void fakes_enter_flow(void);
 bool fakes_leave_flow(void);
+
+/* own_workers.c: what a trainer with workers of its own adds. */
+struct pass_sample own_listed_sample(const struct sim_trainer *trainer, uint64_t read);
+/* Lists what the next steps need, from the oldest read that is owed a use if the list is empty. */
+void own_list_reads(struct sim_trainer *trainer, bool is_empty);
+void own_report_work(struct sim_trainer *trainer);
+void own_check_plan(const struct batch *sent, const struct stream_spec *spec,
+                    const struct use *uses, int count);
 
 /* trainers.c: trainers that check all that they get. */
 void trainers_attach(struct sim_trainer *trainer);

@@ -5,15 +5,20 @@ static const struct stream_spec *spec_of(const struct sim_trainer *self)
     return self->trainer->flow->spec;
 }
 
-static struct pass_sample planned_sample(const struct order *order, uint64_t read)
+static struct pass_sample planned_sample(const struct sim_trainer *self, uint64_t read)
 {
+    const struct order *order = &self->plan.order;
+    sim_reach.listed_rows += self->lists_reads;
+    if (self->lists_reads)
+        return own_listed_sample(self, read);
     return order->in_shard_order ? fakes_sequence_read(order->rank, read)
                                  : order_locate(order, read);
 }
 
-static uint64_t good_sample(const struct order *order, uint64_t read)
+static uint64_t good_sample(const struct sim_trainer *self, uint64_t read)
 {
-    struct pass_sample planned = planned_sample(order, read);
+    const struct order *order = &self->plan.order;
+    struct pass_sample planned = planned_sample(self, read);
     uint64_t sample = planned.sample;
     for (unsigned attempt = 0; data_is_bad(sample); attempt++)
         sample = order->in_shard_order ? fakes_sequence_spare(order->rank, read)
@@ -28,19 +33,22 @@ static int plan_step(struct sim_trainer *self, struct use *uses)
     return plan_next(&self->plan, uses);
 }
 
-static void expect_rows(struct sim_trainer *self, struct sim_batch *batch)
+static void expect_rows(struct sim_trainer *self, const struct batch *sent, struct sim_batch *batch)
 {
     const struct order *order = &self->plan.order;
     struct use uses[MOST_BATCH_SIZE];
     int count = plan_step(self, uses);
-    batch->rows = 0;
+    if (self->trainer->own_workers.present)
+        own_check_plan(sent, spec_of(self), uses, count);
+    if (spec_of(self)->in_trainers)
+        return;
     for (const struct use *use = uses; use < uses + count; use++) {
-        struct pass_sample planned = planned_sample(order, use->read);
+        struct pass_sample planned = planned_sample(self, use->read);
         CHECK(spec_of(self)->config->on_error == ON_ERROR_SKIP || !data_is_bad(planned.sample),
               "step %" PRIu64 " has a bad sample, and should have failed", batch->step);
         if (order->shuffled || !data_is_bad(planned.sample))
             batch->hashes[batch->rows++] =
-                data_expected_row(spec_of(self), planned, good_sample(order, use->read), *use);
+                data_expected_row(spec_of(self), planned, good_sample(self, use->read), *use);
         sim_reach.echoes += use->number > 0;
     }
 }
@@ -80,9 +88,9 @@ static void receive_batch(struct trainer *trainer, const struct batch *sent, uin
     CHECK(sent->step == self->next_step, "got step %" PRIu64 " in place of %" PRIu64, sent->step,
           self->next_step);
     *batch = (struct sim_batch){ .state = UNREAD, .step = sent->step, .slot = sent->slot.memory };
-    expect_rows(self, batch);
-    CHECK(sent->counts.delivered == batch->rows, "step %" PRIu64 " should have %u rows", sent->step,
-          batch->rows);
+    expect_rows(self, sent, batch);
+    CHECK(spec_of(self)->in_trainers || sent->counts.delivered == batch->rows,
+          "step %" PRIu64 " should have %u rows", sent->step, batch->rows);
     for (uint32_t row = 0; row < batch->rows; row++)
         batch->images[row] = find_image(self, sent, row);
     check_bytes(self, batch);
@@ -98,7 +106,7 @@ static bool next_step_has_bad_sample(struct sim_trainer *self)
     struct use uses[MOST_BATCH_SIZE];
     bool any = false;
     for (int i = plan_step(self, uses); i-- > 0;)
-        any |= data_is_bad(planned_sample(&self->plan.order, uses[i].read).sample);
+        any |= data_is_bad(planned_sample(self, uses[i].read).sample);
     return any;
 }
 
@@ -154,7 +162,7 @@ void trainers_attach(struct sim_trainer *self)
     struct sim_job *job = &sim.jobs[pick(sim.random, 0, MOST_JOBS - 1)];
     if (list_empty(&job->ranks.trainers)) {
         struct echo_settings echo = pick_echo();
-        job->stream = &sim.flows[sim_chance(250)];
+        job->stream = &sim.flows[sim_chance(500) ? 0 : pick(sim.random, 1, MOST_FLOWS - 1)];
         job->world_size = 1 + sim_chance(300);
         retune_log_init(&job->ranks.log, &echo);
     }
@@ -178,8 +186,16 @@ void trainers_attach(struct sim_trainer *self)
         .direct = sim_chance(400),
         .ring = pick_ring(job),
     };
+    start.has_workers = flow->spec->in_trainers || sim_chance(200);
+    start.lists_reads = start.has_workers && !flow->spec->in_trainers && start.order.shuffled &&
+                        !start.order.in_shard_order && sim_chance(700);
+    struct sim_trainer *replaced = &sim.trainers[pick(sim.random, 0, MOST_TRAINERS - 1)];
+    if (replaced->job && replaced->job->stream == job->stream && sim_chance(300))
+        start.ring.replaced = &replaced->trainer->ring;
     struct error err;
-    *self = (struct sim_trainer){ .job = job, .next_step = start.step };
+    *self = (struct sim_trainer){ .job = job,
+                                  .next_step = start.step,
+                                  .lists_reads = start.lists_reads };
     fakes_enter_flow();
     AUTO_CLOSE int ring_fd = trainer_new(&start, &self->trainer, &err);
     fakes_leave_flow();
@@ -188,6 +204,9 @@ void trainers_attach(struct sim_trainer *self)
         CHECK(plan_init(&self->plan, &start.order, &job->ranks.log) == 0, "out of memory");
     else
         self->job = NULL;
+    own_list_reads(self, true);
+    if (start.ring.replaced && sim_chance(800))
+        trainers_leave(replaced);
 }
 
 void trainers_take(struct sim_trainer *self)
@@ -205,6 +224,8 @@ void trainers_take(struct sim_trainer *self)
     check_bytes(self, first);
     CHECK(trainer_take(self->trainer, &message), "step %" PRIu64 " was refused", first->step);
     first->state = IN_HAND;
+    own_report_work(self);
+    own_list_reads(self, false);
 }
 
 void trainers_release(struct sim_trainer *self)
@@ -227,6 +248,7 @@ void trainers_seek(struct sim_trainer *self)
     fakes_enter_flow();
     CHECK(trainer_seek(self->trainer, self->next_step), "the seek was refused");
     fakes_leave_flow();
+    own_list_reads(self, true);
 }
 
 void trainers_leave(struct sim_trainer *self)
@@ -278,7 +300,7 @@ static void check_claims(const struct trainer *trainer)
 
 void trainers_check_at_rest(struct sim_trainer *self)
 {
-    if (!self->job)
+    if (!self->job || (self->trainer->ring.waits && sim.host.ring_bytes > sim.host.memory_bytes))
         return;
     unsigned unread = 0, in_hand = 0;
     for (struct sim_batch *batch = self->batches; batch < self->batches + WIRE_MAX_SLOTS; batch++) {

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pickle
 import socket
 import subprocess
 import tempfile
@@ -12,7 +11,7 @@ import pytest
 
 import echod
 from formats import write_coco
-from harness import Daemon, jpeg, labelled, write_shard
+from harness import Daemon, as_user, jpeg, labelled, write_shard
 from servers import certificate, scripted
 
 ALICE, BOB = 61001, 61002
@@ -60,27 +59,6 @@ def bearer(token):
 def put_over_tcp(host, source, **settings):
     body = {"source": source if isinstance(source, list) else str(source), **LABELS, **settings}
     return host.curl("/v1/streams/s", "-X", "PUT", *bearer(host.token), body=body, tcp=True)
-
-
-def as_user(user, action, group=0):
-    """Returns what the action does in a process of that user's, or its error's message."""
-    reader, writer = os.pipe()
-    if not (child := os.fork()):
-        try:
-            os.setgroups([])
-            os.setgid(group)
-            os.setuid(user)
-            try:
-                result = action()
-            except echod.Error as error:
-                result = str(error)
-            os.write(writer, pickle.dumps(result))
-        finally:
-            os._exit(0)
-    os.close(writer)
-    os.waitpid(child, 0)
-    with open(reader, "rb") as pipe:
-        return pickle.load(pipe)
 
 
 def test_tcp_is_off_unless_asked_for(daemon):
