@@ -14,6 +14,8 @@
 #define MAX_ADVISED_FACTOR 16
 
 static const char *const limit_names[] = { "reading", "decoding", "augmentation", "the trainer" };
+static const char *const data_set_limit_names[] = { "reading", "the data set (__getitem__)",
+                                                    "per_use or the transform", "the trainer" };
 
 static void advise_on_memory(char *out, const struct supply *supply, struct echo_choice current)
 {
@@ -104,7 +106,8 @@ void advice_write(char *out, const struct supply *supply, const struct echo_stat
     struct echo_choice current =
         state ? echo_state_choice(state) : (struct echo_choice){ 1, AFTER_DECODE };
     enum bottleneck limit = supply_bottleneck(supply, current);
-    snprintf(out, ADVICE_BYTES, "%s is the limit; ", limit_names[limit]);
+    snprintf(out, ADVICE_BYTES, "%s is the limit; ",
+             (supply->lacks_read_point ? data_set_limit_names : limit_names)[limit]);
     if (!supply->pace.known)
         snprintf(out, ADVICE_BYTES, "too few steps have been measured yet");
     else if (limit == LIMIT_TRAINER && supply->pace.transforming > NOTABLE_TRANSFORM)
