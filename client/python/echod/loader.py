@@ -71,6 +71,7 @@ class Loader:
     """
 
     _closed = True
+    _flags = 0
 
     def __init__(
         self,
@@ -114,7 +115,7 @@ class Loader:
                 job=self._job_at(place),
                 place=place,
                 echo=None if echo is None else _api.encode(echo),
-                flags=_native.DIRECT if direct else 0,
+                flags=self._flags | (_native.DIRECT if direct else 0),
                 reconnect_ms=int(min(max(reconnect, 0) * 1000, 2**32 - 1)),
                 replica=replica,
             )

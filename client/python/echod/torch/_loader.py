@@ -19,6 +19,7 @@ from ._convert import Converter
 from ._gpu import CudaConverter
 from ._prefetch import Prefetcher
 from ._transform import Transform
+from ._workers import augment
 
 
 class _Made(NamedTuple):
@@ -42,7 +43,17 @@ class Loader(_frameworks.Loader):
     then normalised. `transform` gets that tuple and returns what the loop gets. With it, or with a
     CUDA device, each batch is made on another thread during the step before it. A transform that
     draws from torch's generators runs between steps instead, with those seeded for its batch.
+
+    With `per_read` or `per_use`, `num_workers` processes run those on each sample, and the loop
+    gets what `collate_fn` makes of the results. `augment` may be a torchvision transform.
     """
+
+    def __new__(cls, *arguments: Any, **settings: Any) -> Any:
+        if cls is not Loader or not augment.needs_workers(settings):
+            return super().__new__(cls)
+        from ._workers.streams import WorkerLoader  # a subclass
+
+        return super().__new__(WorkerLoader)
 
     def __init__(
         self,
@@ -57,6 +68,8 @@ class Loader(_frameworks.Loader):
     ) -> None:
         if isinstance(dtype, str):  # the stream's setting, for a token file
             settings["dtype"], dtype = dtype, torch.float32
+        own = augment.translate_whole(settings, {"dtype": dtype, "mean": mean, "std": std})
+        dtype, mean, std = own["dtype"], own["mean"], own["std"]
         self.dtype, self._mean, self._std = dtype, mean, std
         self._transform = None if transform is None else Transform(transform)
         self._has_own_device = device is not None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,6 +15,8 @@ from .memory import Bytes
 from .values import is_plain
 
 Allocate = Callable[[int], Bytes]
+# Smaller rows are copied twice in less time than it takes to look at each.
+_WORTH_CHECKING_BYTES = 8 << 10
 _STOCK = {
     torch.Tensor: torch_collate.collate_tensor_fn,
     np.ndarray: torch_collate.collate_numpy_array_fn,
@@ -40,20 +43,19 @@ def _stack_arrays(
 ) -> Any:
     """Making a tensor of each row first, as torch does, takes ten times as long."""
     first = rows[0]
-    dtype, shape = first.dtype, first.shape
-    alike = all(
-        type(row) is np.ndarray and row.shape == shape and row.dtype == dtype for row in rows
-    )
-    if not (alike and first.ndim and first.size and dtype.kind in "biufc" and dtype.isnative):
-        return _STOCK[np.ndarray](rows, collate_fn_map=collate_fn_map)
-    size = len(rows) * first.nbytes
-    if allocate is None:
-        memory = torch.empty(size, dtype=torch.uint8, device="cpu").numpy()
-    else:
-        memory = allocate(size)
-    out = memory.view(dtype)
-    np.concatenate(rows, out=out.reshape(-1, *shape[1:]))
-    return torch.from_numpy(out.reshape(len(rows), *shape))
+    dtype, shape = first.dtype, (len(rows), *first.shape)
+    if first.size and dtype.kind in "biufc" and dtype.isnative:
+        if allocate and first.nbytes >= _WORTH_CHECKING_BYTES:
+            if all(isinstance(row, np.ndarray) and row.dtype == dtype for row in rows):
+                out = allocate(len(rows) * first.nbytes).view(dtype).reshape(shape)
+                with contextlib.suppress(ValueError):  # torch has the message for unequal rows
+                    return torch.from_numpy(np.stack(rows, out=out))
+        else:
+            with contextlib.suppress(ValueError):
+                stacked = np.array(rows, order="C")
+                if stacked.dtype == dtype and stacked.shape == shape:
+                    return torch.from_numpy(stacked)
+    return _STOCK[np.ndarray](rows, collate_fn_map=collate_fn_map)
 
 
 def _stackers(allocate: Allocate | None) -> dict[Any, Any]:

@@ -6,7 +6,7 @@ import collections
 import ctypes
 import errno
 import struct
-import weakref
+import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -148,18 +148,14 @@ class Plans:
         self.attachment.close()
 
 
-_attached: weakref.WeakValueDictionary[tuple[str, str], Attachment] = weakref.WeakValueDictionary()
+_jobs_begun: collections.Counter[tuple[str, bytes | None]] = collections.Counter()
 
 
 def attach(request: Request, state: dict[str, Any] | None) -> Attachment:
     """Loaders that are alike, as two views of one data set are, share a stream but not a job. Ranks
     start theirs in the same order, and so meet in the same jobs."""
-    if not request.job:
-        return Attachment(request, (state and _api.encode(state)) or None)
-    job, number = request.job, 1
-    while (other := _attached.get((request.stream, job))) and other._trainer:
-        number += 1
-        job = f"{request.job}#{number}"
-    attachment = Attachment(request._replace(job=job), (state and _api.encode(state)) or None)
-    _attached[request.stream, job] = attachment
-    return attachment
+    if request.job:
+        _jobs_begun[request.stream, request.echo] += 1
+        number, echo = _jobs_begun[request.stream, request.echo], zlib.crc32(request.echo or b"")
+        request = request._replace(job=f"{request.job}/{echo:08x}.{number}")
+    return Attachment(request, _api.encode(state) if state else None)

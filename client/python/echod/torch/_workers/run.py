@@ -71,7 +71,7 @@ def own_place() -> _ranks.Place:
 
 
 def _job_name() -> str:
-    address = os.environ.get("MASTER_ADDR", "")[:90]
+    address = os.environ.get("MASTER_ADDR", "")[:80]
     return _ranks.job() or f"{os.geteuid()}@{address}:{os.environ.get('MASTER_PORT', '')[:10]}"
 
 

@@ -19,7 +19,7 @@ _COLLATE = 64  # no read has this many uses
 _TWISTER_BYTES = 625 * 4  # its words, and its place among them
 # Seeding `random` and NumPy takes several times as long as fetching a row of an array. Calls that
 # are this quick, and have left a generator alone this often, are watched instead.
-_QUICK_NS, _TRIAL_CALLS = 200_000, 256
+_QUICK_NS, _TRIAL_CALLS, _SLOW_TASKS = 200_000, 256, 3
 
 
 def key_of(*parts: int) -> int:
@@ -102,7 +102,7 @@ class Seeder:
         self._all: list[Any] = [_PythonGenerator(), numpy]
         self._used: list[Any] = [] if numpy.can_mark else [numpy]
         self._marks: list[tuple[Any, Any]] = []
-        self._trials, self._quick = 0, False
+        self._trials, self._slow_tasks = 0, _SLOW_TASKS
         self.seed: Callable[[int], object] = self._seed_all
 
     def _drawn_from(self) -> list[Any]:
@@ -124,7 +124,8 @@ class Seeder:
             each.seed(key)
 
     def note_pace(self, ns: int, calls: int) -> None:
-        self._quick = ns < calls * _QUICK_NS
+        """A task or two may be slow by chance, which changes nothing."""
+        self._slow_tasks = 0 if ns < calls * _QUICK_NS else self._slow_tasks + 1
 
     def draws(self, key: int, call: Callable[[], Any]) -> tuple[Any, bool]:
         """Returns the call's result, and whether it took any random number."""
@@ -137,7 +138,7 @@ class Seeder:
     @contextlib.contextmanager
     def task(self, repeatable: bool) -> Iterator[None]:
         """The context for calls of `seed`. Only a repeatable task may end in Unseeded."""
-        watches = repeatable and self._quick and self._trials >= _TRIAL_CALLS
+        watches = repeatable and self._slow_tasks < _SLOW_TASKS and self._trials >= _TRIAL_CALLS
         seeded = list(self._used if watches else self._all)
         watched = [(each, each.mark()) for each in self._all if each not in seeded]
         saved = [(each, each.save()) for each in seeded if self._borrows]
