@@ -6,8 +6,8 @@
 
 #include "base/invariant.h"
 
-const char *const source_format_names[] = { "auto",   "webdataset", "folder",  "tfrecord",
-                                            "tokens", "coco",       "parquet", NULL };
+const char *const source_format_names[] = { "auto", "webdataset", "folder", "tfrecord", "tokens",
+                                            "coco", "parquet",    "table",  "yolo",     NULL };
 const char *const read_order_names[] = { "auto", "global", "shards", NULL };
 const char *const field_kind_names[] = { "image", "int",   "float",     "text", "bytes",
                                          "npy",   "boxes", "multi_hot", "mask", NULL };

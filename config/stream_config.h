@@ -27,6 +27,8 @@ enum source_format {
     FORMAT_TOKENS,
     FORMAT_COCO,
     FORMAT_PARQUET,
+    FORMAT_TABLE,
+    FORMAT_YOLO,
 };
 enum stream_mode { MODE_TRAIN, MODE_EVAL };
 enum read_order { ORDER_AUTO, ORDER_GLOBAL, ORDER_SHARDS };
@@ -76,6 +78,7 @@ struct field_config {
 
     /* These follow from the source, which owns `classes`. */
     const struct class_names *classes; /* or null */
+    uint32_t file;                     /* which of its sample's files it takes, from 1; or 0 */
     bool is_label;                     /* so a number must be that of a class */
 };
 

@@ -165,6 +165,8 @@ static const struct setting stream_table[] = {
     { AT(seed), &setting_integer, "0", -0x1p63, 0x1p63, .help = "Of all random choices" },
     { "fields", 0, &setting_fields, .help = "What a batch holds, in order" },
     { AT(classes), &classes, .help = "Class names, in label order" },
+    { AT(root), &setting_text, .max = FOLDER_BYTES - 1, .flags = SHOWN_IF_SET,
+      .help = "Where a table's relative paths start" },
     { AT(augment), &setting_augment, .help = "Operations, or a preset" },
     { AT(epoch_steps), &setting_count, NULL, 1, UINT32_MAX, .flags = ZERO_IS_NULL,
       .help = "Steps in an epoch; needed where samples aren't counted" },
@@ -228,11 +230,30 @@ static int anchor_sources(struct strings *sources, const char *base, struct erro
     return 0;
 }
 
+static int anchor_root(char *root, const char *base, struct error *err)
+{
+    /* It is shown and logged as it is. */
+    if (location_is_pipe(root) ||
+        (location_is_url(root) && strpbrk(root, "?@") && !text_begins(root, "hf://")))
+        return fail(err, EINVAL, "root: want a folder, or a URL with no user or query");
+    if (!*root || *root == '/' || location_is_url(root))
+        return 0;
+    AUTO_FREE char *anchored = base && *root != '~' ? text_format("%s/%s", base, root) : NULL;
+    if (!anchored || strlen(anchored) >= FOLDER_BYTES)
+        return fail(
+            err, EINVAL,
+            "root: \"%s\" is relative, and the daemon can't know to what; give the full path",
+            root);
+    memcpy(root, anchored, strlen(anchored) + 1);
+    return 0;
+}
+
 static int parse_stream(json_t *object, const char *base, struct stream_config *config,
                         struct error *err)
 {
     TRY(settings_parse(stream_table, object, config, "", err));
     TRY(anchor_sources(&config->source, base, err));
+    TRY(anchor_root(config->root, base, err));
     if (config->mode == MODE_EVAL && config->epoch_steps)
         return fail(err, EINVAL,
                     "epoch_steps: an evaluation gives every sample once; leave it out");

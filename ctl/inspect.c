@@ -2,10 +2,12 @@
 #include <math.h>
 
 #include "config/json_text.h"
+#include "ctl/class_counts.h"
 #include "ctl/command.h"
 #include "ctl/output.h"
 #include "ctl/parallel.h"
 #include "io/codec/image.h"
+#include "io/sample/convert.h"
 #include "io/source/fields.h"
 #include "io/source/walk.h"
 
@@ -24,6 +26,8 @@ struct inspection {
     pthread_mutex_t lock; /* guards the rest */
     struct walk walk;
     struct span sample_bytes, measures[MAX_FIELDS][2];
+    struct class_counts classes;
+    bool counts_as_it_reads;
     json_t *bad;
     int result;
     struct error *err;
@@ -42,12 +46,17 @@ static int measure_image(struct image_decoder *decoder, const struct field_confi
 {
     struct image_info info;
     TRY(image_open(decoder, value->bytes, value->length, field->exif, &info, err));
+    TRY(convert_check_size(value, info.width, info.height, field->exif, err));
     measures[0] = info.width;
     measures[1] = info.height;
     struct region whole = { 0, 0, info.width, info.height };
     AUTO_FREE uint8_t *memory = decode ? malloc(region_bytes(whole, 3) + PIXEL_SLACK) : NULL;
-    struct pixels pixels = pixels_packed(memory, whole, 3);
-    return !decode ? 0 : memory ? image_decode(decoder, &pixels, NULL, err) : fail_memory(err);
+    if (!memory)
+        return decode ? fail_memory(err) : 0;
+    bool is_mask = field->kind == FIELD_MASK;
+    struct pixels pixels = pixels_packed(memory, whole, is_mask ? 2 : 3);
+    return is_mask ? image_decode_mask(decoder, &pixels, err)
+                   : image_decode(decoder, &pixels, NULL, err);
 }
 
 static int measure(const struct inspection *inspection, struct image_decoder *decoder,
@@ -57,13 +66,23 @@ static int measure(const struct inspection *inspection, struct image_decoder *de
     for (unsigned i = 0; i < inspection->config->field_count; i++) {
         const struct field_config *field = &inspection->config->fields[i];
         const struct value *value = &sample->values[i];
-        if (field->kind == FIELD_IMAGE)
+        if (field_is_picture(field))
             TRY(measure_image(decoder, field, value, inspection->verify, measures[i], err));
         else if (field->kind <= FIELD_FLOAT && !*field->of)
             measures[i][0] =
                 field->kind == FIELD_INT ? (double)value->number.integer : value->number.real;
         else
             measures[i][0] = value->form.dimensions ? value->form.shape[0] : (double)value->length;
+    }
+    for (unsigned i = 0; i < inspection->config->field_count; i++) {
+        const struct field_config *field = &inspection->config->fields[i];
+        int other =
+            field_is_picture(field) ? stream_config_field(inspection->config, field->of) : -1;
+        if (other >= 0 &&
+            (measures[i][0] != measures[other][0] || measures[i][1] != measures[other][1]))
+            return fail(err, EBADMSG, "field \"%s\" is %.0fx%.0f, but its image is %.0fx%.0f",
+                        field->name, measures[i][0], measures[i][1], measures[other][0],
+                        measures[other][1]);
     }
     return 0;
 }
@@ -81,10 +100,14 @@ static void examine(struct inspection *inspection, struct image_decoder *decoder
         result = measure(inspection, decoder, &sample, measures, &err);
     if (result < 0)
         sample_blame(&sample, &err);
-    sample_release(&sample);
     inspection->bar.progress.done_bytes += record->length;
 
     pthread_mutex_lock(&inspection->lock);
+    if (result == 0 && inspection->counts_as_it_reads)
+        result = class_counts_add(
+            &inspection->classes,
+            &sample.values[inspection->classes.field - inspection->config->fields], &err);
+    sample_release(&sample);
     add(&inspection->sample_bytes, (double)record->length);
     for (unsigned i = 0; result == 0 && i < 2 * inspection->config->field_count; i++)
         add(&inspection->measures[i / 2][i % 2], measures[i / 2][i % 2]);
@@ -133,13 +156,13 @@ static json_t *describe_fields(const struct inspection *inspection)
     json_t *fields = json_object();
     for (unsigned i = 0; i < inspection->config->field_count; i++) {
         const struct field_config *field = &inspection->config->fields[i];
-        const char *measure = field->kind == FIELD_IMAGE                  ? "width"
+        const char *measure = field_is_picture(field)                     ? "width"
                               : field->kind <= FIELD_FLOAT && !*field->of ? "value"
                                                                           : "length";
         json_t *about =
             json_pack("{ss ss so}", "from", field->from, "as", field_kind_names[field->kind],
                       measure, describe_span(&inspection->measures[i][0]));
-        if (field->kind == FIELD_IMAGE)
+        if (field_is_picture(field))
             json_object_set_new(about, "height", describe_span(&inspection->measures[i][1]));
         json_object_set_new(fields, field->name, about);
     }
@@ -202,6 +225,10 @@ static int inspect(struct inspection *inspection, bool as_json, struct error *er
 {
     AUTO_STRINGS struct strings names = { 0 };
     TRY(open_source(inspection, &names, err));
+    int counted =
+        class_counts_begin(&inspection->classes, inspection->source, inspection->config, err);
+    TRY(counted);
+    inspection->counts_as_it_reads = !counted && inspection->classes.field;
     bool nothing_to_verify = inspection->source->row->takes_any_bytes;
     inspection->walk = (struct walk){ .source = inspection->source,
                                       .tour = inspection->verify && !nothing_to_verify ? 0 : TOUR };
@@ -219,11 +246,20 @@ static int inspect(struct inspection *inspection, bool as_json, struct error *er
                         as_json ? json_incref(inspection->bad)
                                 : json_integer((json_int_t)json_array_size(inspection->bad)));
     if (as_json) {
+        json_object_update_new(report,
+                               json_pack("{so sI so}", "class_counts",
+                                         class_counts_describe(&inspection->classes), "counted",
+                                         (json_int_t)inspection->classes.samples, "notices",
+                                         notices_describe(&inspection->source->notices)));
         print_json(report);
     } else {
         print_outline(report, 0);
         json_array_foreach (inspection->bad, index, bad)
             print_line("  %s", json_string_value(json_object_get(bad, "message")));
+        class_counts_print(&inspection->classes);
+        struct notice notice;
+        for (unsigned i = 0; notices_get(&inspection->source->notices, i, &notice); i++)
+            print_line("%-20s %s", i ? "" : "notices", notice_text(&notice).text);
     }
     TRY(inspection->result);
     return inspection->verify && json_array_size(inspection->bad) ? FOUND_FAULTS : 0;
@@ -240,6 +276,7 @@ int run_inspect(struct invocation *invocation, struct error *err)
     inspection.bad = json_array();
     int result = inspect(&inspection, invocation->json, err);
     json_decref(inspection.bad);
+    free(inspection.classes.counts);
     source_free(inspection.source);
     stream_config_free(inspection.config);
     return result;

@@ -5,6 +5,7 @@
 #include "daemon/render/spec.h"
 #include "echo/augment/recipe.h"
 #include "io/codec/image.h"
+#include "io/sample/convert.h"
 #include "io/source/walk.h"
 
 enum { GOOD_PROBES = 32, GOOD_SHARD_ORDER_PROBES = 8, MAX_PROBES = 1024 };
@@ -16,6 +17,8 @@ static int probe_file(struct stream_spec *spec, struct view *view, struct image_
     struct image_info info;
     TRY(spec_blame_field(
         field, image_open(decoder, value->bytes, value->length, field->exif, &info, err), err));
+    if (view->boxes >= 0)
+        TRY(convert_check_size(value, info.width, info.height, field->exif, err));
     value->form.shape[0] = (uint32_t)info.height;
     value->form.shape[1] = (uint32_t)info.width;
     if (field->kind != FIELD_MASK)

@@ -1,6 +1,7 @@
 /* Parses a sample, and decodes the parts of its images that its uses take. */
 #include "base/invariant.h"
 #include "daemon/render/rendering.h"
+#include "io/sample/convert.h"
 
 static int open_image(struct rendering *rendering, unsigned decode, struct image_info *info)
 {
@@ -128,6 +129,9 @@ static int note_sizes(struct rendering *rendering, struct value *values)
     for (const struct view *view = spec->views; view < spec->views + spec->view_count; view++) {
         struct image_info info;
         TRY(open_image(rendering, view->decode, &info));
+        if (view->boxes >= 0)
+            TRY(convert_check_size(&values[view->field], info.width, info.height,
+                                   spec->config->fields[view->field].exif, rendering->err));
         values[view->field].form.shape[0] = (uint32_t)info.height;
         values[view->field].form.shape[1] = (uint32_t)info.width;
     }

@@ -14,6 +14,7 @@ enum { NONE = -1, SEVERAL = -2 };
 static const char image_names[] =
     " image img filename file filepath path imagepath imgpath imagefile imagename imageid imageurl "
     "url jpg png webp picture photo pixelvalues ";
+static const char id_names[] = " id index idx ";
 static const char mask_names[] = " mask maskpath annotation segmentation seg ";
 static const char plain_label_names[] = " label labels ";
 static const char label_names[] =
@@ -110,6 +111,12 @@ static int lone_label(const struct columns *columns)
     return found >= 0 && columns->all[found].has_classes ? found : NONE;
 }
 
+static bool has_candidates(const struct columns *columns)
+{
+    int found = only(columns, LABEL_TYPES, NULL, false);
+    return found == SEVERAL || (found >= 0 && !is_among(id_names, columns->all[found].name));
+}
+
 static int refuse(const struct columns *columns, const char *why, const char *example,
                   struct error *err)
 {
@@ -158,8 +165,7 @@ static int infer(struct columns *columns, struct stream_config *config, struct e
     if (!pictured && text < 0 && tokens < 0)
         return refuse(columns, "no column has images, or a usual name for text",
                       IMAGE_EXAMPLE ", " TEXT_EXAMPLE, err);
-    if (pictured && label < 0 && text < 0 && columns->mask < 0 &&
-        only(columns, LABEL_TYPES, NULL, false) != NONE)
+    if (pictured && label < 0 && text < 0 && columns->mask < 0 && has_candidates(columns))
         return refuse(columns, "no column has a usual name for a label or a caption",
                       IMAGE_EXAMPLE ", " LABEL_EXAMPLE, err);
     if (pictured)
@@ -191,8 +197,10 @@ static int find_usual(const struct columns *columns, const struct field_config *
     return field->kind == FIELD_TEXT ? usual_text(columns) : NONE;
 }
 
-static int adapt(const struct columns *columns, struct field_config *field, struct error *err)
+int columns_adapt(const struct table_column *all, size_t count, struct field_config *field,
+                  struct error *err)
 {
+    const struct columns *columns = &(struct columns){ all, count, NONE, NONE };
     char name[NAME_BYTES], why[3 * NAME_BYTES];
     int found = columns_find(columns->all, columns->count, field->from);
     for (const char *list = field->from; found < 0 && names_next(&list, name);)
@@ -216,6 +224,6 @@ int columns_choose(const struct table_column *all, size_t count, struct stream_c
     for (struct field_config *field = config->fields; field < config->fields + config->field_count;
          field++)
         if (!*field->folder && strcmp(field->from, KEY_NAME) != 0)
-            TRY(adapt(&columns, field, err));
+            TRY(columns_adapt(all, count, field, err));
     return 0;
 }

@@ -25,6 +25,9 @@ struct table_column {
  * don't name the file. */
 int columns_choose(const struct table_column *all, size_t count, struct stream_config *config,
                    struct error *err);
+/* Does that for one field, whatever its `from` and `folder`. */
+int columns_adapt(const struct table_column *all, size_t count, struct field_config *field,
+                  struct error *err);
 /* The place of the column that `name` means, or -1. */
 int columns_find(const struct table_column *columns, size_t count, const char *name);
 /* Whether it is a usual name for a sample's class, such as "label", "json.class" or "cls;id". */

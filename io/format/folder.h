@@ -1,16 +1,37 @@
-/* Image folders, in the order and with the labels of torchvision's ImageFolder, except that hidden
- * files and folders are left out. A file offers its bytes, its path and its class. */
+/* Looks through local folders. Hidden files and folders are left out. */
 #pragma once
-#include "io/format/format.h"
+#include "io/format/source_data.h"
 
-extern const struct format folder_format;
+#define HIDDEN_FOLDERS "hidden folders are skipped"
+
+/* Full paths, sorted. */
+struct folder_contents {
+    struct strings folders, files, hidden_folders;
+};
+
+void folder_contents_free(struct folder_contents *contents);
+#define AUTO_CONTENTS __attribute__((cleanup(folder_contents_free)))
 
 bool folder_exists(const char *path);
+/* Whether the path is there, and within the allow list. */
+bool folder_has(const struct source *source, const char *path);
+/* Whether torchvision's ImageFolder would take a file of this name. */
 bool folder_is_image_name(const char *name);
+/* These return a new string, or null when memory runs out. */
+char *folder_join(const char *folder, const char *name);
+char *folder_above(const char *path);
+/* The length of a path without its last extension. */
+size_t folder_stem_bytes(const char *path);
+
+/* Keeps the files whose names are wanted, or all with a null `wanted`. */
+int folder_read(const char *path, bool (*wanted)(const char *name),
+                struct folder_contents *contents, struct error *err);
 /* Appends the files directly in `root` whose names are wanted. */
 int folder_find_files(const char *root, bool (*wanted)(const char *name), struct strings *files,
                       struct error *err);
-/* Adds the images under each root. With no `classes` the subfolders are the classes, and with no
- * subfolders the images have no label. */
-int folder_list(struct source *source, const struct strings *roots, const struct strings *classes,
-                struct error *err);
+/* Appends all files at any depth, following links, in ImageFolder's order. It counts hidden folders
+ * in `notices`, unless that is null. */
+int folder_walk(const struct source *source, const char *root, struct notices *notices,
+                struct strings *files, struct error *err);
+/* That order, for two paths. */
+int folder_compare(const char *a, const char *b);

@@ -1,5 +1,7 @@
 #include "io/format/members.h"
 
+#include <inttypes.h>
+
 #include "base/random.h"
 #include "base/text.h"
 
@@ -65,31 +67,46 @@ static int assign(struct member_walk *walk, struct error *err)
     bool adjacent = walk->samples && key == walk->key_hash;
     uint64_t known = adjacent ? walk->sample + 1 : (uintptr_t)map_get(&walk->by_key, key);
     bool repeats = known && (walk->seen[known - 1] & bit);
-    if (repeats && adjacent && !walk->apart)
+    walk->begins_run = !adjacent;
+    walk->run = adjacent ? walk->run : 0;
+    walk->reclaims = repeats && adjacent;
+    if (walk->run & bit)
         return fail(err, EBADMSG, "the sample %s has two .%s members; give each sample its own key",
                     walk->member.name, walk->extension);
     walk->apart = known && !repeats && (!adjacent || walk->apart);
     walk->key_hash = key;
     if (!known || repeats) {
-        if (known)
+        if (known) {
+            notices_add(walk->notices,
+                        "keys come again in a shard, and each time start a new sample", 1, "%s.%s",
+                        walk->member.name, walk->extension);
+            walk->seen[known - 1] &= ~walk->run;
             map_remove(&walk->by_key, key);
+        }
         known = walk->samples + 1;
         /* NOLINTNEXTLINE(performance-no-int-to-ptr): the map holds numbers here */
         void *entry = (void *)(uintptr_t)known;
         if (!ARRAY_RESERVE(walk->seen, walk->seen_capacity, known) ||
             !map_put(&walk->by_key, key, entry))
             return fail_memory(err);
-        walk->seen[walk->samples++] = 0;
+        walk->seen[walk->samples++] = walk->run;
     }
     walk->sample = known - 1;
     walk->seen[walk->sample] |= bit;
+    walk->run |= bit;
     return 1;
 }
 
 int member_walk_next(struct member_walk *walk, struct window *window, struct error *err)
 {
     int found;
-    while ((found = tar_next(window, &walk->member, err)) > 0) {
+    while ((found = tar_next(window, &walk->member, err)) >= 0) {
+        notices_add(
+            walk->notices,
+            "links in tar files are skipped; pack with `tar --dereference --hard-dereference`",
+            walk->member.links, "one before byte %" PRIu64, walk->member.start);
+        if (!found)
+            return tar_check_end(window, walk->member.end, err);
         walk->extension = member_split_name(walk->member.name);
         if (walk->extension)
             return assign(walk, err);
@@ -97,7 +114,7 @@ int member_walk_next(struct member_walk *walk, struct window *window, struct err
             notices_add(walk->notices, "files in hidden folders are skipped", 1, "%s",
                         walk->member.name);
     }
-    return found < 0 ? found : tar_check_end(window, walk->member.end, err);
+    return found;
 }
 
 void member_walk_free(struct member_walk *walk)

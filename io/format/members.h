@@ -12,9 +12,14 @@ struct member_walk {
     const char *extension;
     uint64_t sample, samples;
     bool apart; /* the member belongs to a sample that others have come after */
+    /* The members that came right before it with its key were apart, but now prove to be those of
+     * its own new sample. */
+    bool reclaims;
+    bool begins_run; /* the member before it had another key */
     struct notices *notices;
 
     uint64_t key_hash;
+    uint64_t run; /* the bits of the adjacent members that have this key */
     struct map by_key;
     uint64_t *seen; /* for each sample, a bit for each of `extensions` that it has */
     size_t seen_capacity;

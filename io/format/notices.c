@@ -1,11 +1,13 @@
 #include "io/format/notices.h"
 
 #include <inttypes.h>
+#include <jansson.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "base/text.h"
 
 /* Notices are rare, so all lists share one lock. */
@@ -60,6 +62,24 @@ void notices_free(struct notices *notices)
 {
     free(notices->all);
     *notices = (struct notices){ 0 };
+}
+
+json_t *notices_describe(const struct notices *notices)
+{
+    json_t *list = json_array();
+    struct notice notice;
+    for (unsigned i = 0; notices_get(notices, i, &notice); i++)
+        json_array_append_new(list, json_pack("{ss sI ss ss}", "cause", notice.cause, "count",
+                                              (json_int_t)notice.count, "example", notice.example,
+                                              "message", notice_text(&notice).text));
+    return list;
+}
+
+void notices_log(const struct notices *notices)
+{
+    struct notice notice;
+    for (unsigned i = 0; notices_get(notices, i, &notice); i++)
+        log_warning("%s", notice_text(&notice).text);
 }
 
 struct notice_text notice_text(const struct notice *notice)

@@ -27,6 +27,11 @@ void notices_add_all(struct notices *notices, const struct notices *more, const 
 bool notices_get(const struct notices *notices, unsigned index, struct notice *out);
 void notices_free(struct notices *notices);
 
+struct json_t;
+/* A JSON list of objects with `cause`, `count`, `example` and `message`. */
+struct json_t *notices_describe(const struct notices *notices);
+void notices_log(const struct notices *notices);
+
 struct notice_text {
     char text[CAUSE_BYTES + EXAMPLE_BYTES + 64];
 };

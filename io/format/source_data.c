@@ -55,6 +55,35 @@ struct class_names *source_name_classes(struct source *source, struct field_conf
     return classes;
 }
 
+int source_compare_classes(struct source *source, const struct strings *names, const char *other,
+                           struct error *err)
+{
+    struct class_names *theirs = class_names_new(names);
+    if (!theirs)
+        return fail_memory(err);
+    size_t shared = 0, moved = 0, first = 0;
+    int64_t first_there = 0;
+    for (size_t i = source->classes.count; i--;) {
+        const char *name = source->classes.items[i];
+        int64_t there = class_names_find(theirs, (struct span_of_text){ name, strlen(name) });
+        shared += there >= 0;
+        if (there >= 0 && there != (int64_t)i && !strchr(name, '/')) { /* COCO repeats "N/A" */
+            moved++;
+            first = i;
+            first_there = there;
+        }
+    }
+    class_names_free(theirs);
+    if (moved && 2 * shared >= MIN(source->classes.count, names->count))
+        notices_add(
+            &source->notices,
+            "the class lists differ, so classes have other labels here than in related data; "
+            "give both the training data's list as \"classes\"",
+            moved, "\"%.60s\" is %zu here, and %" PRId64 " in %s", source->classes.items[first],
+            first, first_there, other);
+    return 0;
+}
+
 struct index_entry *source_new_entries(uint64_t samples)
 {
     struct index_entry *entries = reallocarray(NULL, samples, sizeof *entries);
@@ -138,5 +167,8 @@ struct extent source_locate_files(const struct source *source, uint64_t pass, ui
 {
     (void)pass;
     uint32_t file = source_file_of(source, sample);
-    return (struct extent){ .length = (uint32_t)source->set.files[file].size, .file = file };
+    struct extent extent = { .file = file };
+    for (uint32_t i = 0; i < source->files_per_sample; i++)
+        extent.length += (uint32_t)source->set.files[file + i].size;
+    return extent;
 }

@@ -52,6 +52,7 @@ struct source {
             uint64_t listing_hash;
         };
     };
+    uint64_t listed_hash;      /* `set.listing_hash` before indexing found any more files */
     struct source_file *files; /* one for each path */
     size_t file_capacity;
     /* Where a sample is made of whole files, how many it has. They follow each other. Else 0. */
@@ -121,6 +122,10 @@ int source_add_locations(struct source *source, const struct strings *locations,
 /* Lets a field turn these names into numbers. Returns null when memory runs out. */
 struct class_names *source_name_classes(struct source *source, struct field_config *field,
                                         const struct strings *names);
+
+/* Notes where the source's classes are mostly these of `other`, but have other numbers. */
+int source_compare_classes(struct source *source, const struct strings *names, const char *other,
+                           struct error *err);
 
 struct index_entry *source_new_entries(uint64_t samples);
 /* Only for a source whose samples have been counted. */

@@ -163,6 +163,7 @@ static int read_header(struct window *window, uint64_t offset, const struct head
 int tar_next(struct window *window, struct tar_member *member, struct error *err)
 {
     struct overrides overrides = { 0 };
+    member->links = 0;
     window->keep = member->start = member->end;
     for (;;) {
         const struct header *header = NULL;
@@ -177,6 +178,7 @@ int tar_next(struct window *window, struct tar_member *member, struct error *err
         bool extended = describes_next || type == 'K' || type == 'g';
         if (!overrides.name)
             name_from_header(header, member->name);
+        member->links += type == '1' || type == '2';
         if (type >= '1' && type <= '6')
             size = 0;
         else if (regular && overrides.size)

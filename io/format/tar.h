@@ -8,7 +8,8 @@ struct tar_member {
     char name[TAR_NAME_BYTES];
     uint64_t start; /* of its first header, extended ones included */
     uint64_t data_offset, size;
-    uint64_t end; /* with padding: where the next one is looked for */
+    uint64_t links; /* that were passed over on the way to it */
+    uint64_t end;   /* with padding: where the next one is looked for */
 };
 
 bool tar_is_header(const uint8_t *block);

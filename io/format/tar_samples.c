@@ -12,6 +12,10 @@ struct strays {
         uint64_t sample, start, end;
     } * all;
     size_t count, capacity;
+
+    /* The latest run of them with one key. */
+    size_t run_start;
+    uint32_t signature_before, run_signature;
 };
 
 static int check_start(struct window *window, struct error *err)
@@ -28,12 +32,27 @@ static int add_member(const struct member_walk *walk, struct shard_index *index,
                       struct strays *strays, struct error *err)
 {
     const struct tar_member *member = &walk->member;
+    struct index_entry fresh = { .offset = member->start };
+    if (walk->reclaims) {
+        const struct stray *first = &strays->all[strays->run_start];
+        index->entries[first->sample].signature = strays->signature_before;
+        fresh = (struct index_entry){ .offset = first->start, .signature = strays->run_signature };
+        strays->count = strays->run_start;
+    }
     if (walk->sample == index->count)
-        TRY(shard_add_entry(index, (struct index_entry){ .offset = member->start }, err));
+        TRY(shard_add_entry(index, fresh, err));
     struct index_entry *entry = &index->entries[walk->sample];
     if (member->end - (walk->apart ? member->start : entry->offset) > MAX_SAMPLE_BYTES)
         return fail(err, EFBIG, "the sample %s is larger than the limit of %s; remove it",
                     member->name, text_size(MAX_SAMPLE_BYTES).text);
+    if (walk->apart && walk->begins_run) {
+        strays->run_start = strays->count;
+        strays->signature_before = entry->signature;
+        strays->run_signature = 0;
+    }
+    if (walk->apart)
+        strays->run_signature =
+            member_sign(strays->run_signature, member->name, walk->extension, member->size);
     entry->signature = member_sign(entry->signature, member->name, walk->extension, member->size);
     if (!walk->apart) {
         entry->length = (uint32_t)(member->end - entry->offset);

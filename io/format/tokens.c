@@ -8,6 +8,8 @@
 #include "base/parallel.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "io/format/foreign.h"
+#include "io/format/tar.h"
 #include "io/sample/npy.h"
 #include "io/storage/remote/url.h"
 #include "io/storage/storage.h"
@@ -107,6 +109,43 @@ static int read_megatron_index(const struct source *source, const char *data_pat
     return 1;
 }
 
+/* Tokens are no text, not even those of single characters, whose upper bytes are null. */
+static bool is_text(const uint8_t *start, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        if (start[i] < ' ' && !(start[i] && strchr("\t\n\r", start[i])))
+            return false;
+    /* The last character may be cut. */
+    for (size_t cut = 0; cut < 4 && cut < length; cut++)
+        if (text_is_utf8(start, length - cut))
+            return true;
+    return false;
+}
+
+/* Any bytes pass for bare tokens, so other kinds of file have to be told from them here. */
+static int check_bare(const char *path, const uint8_t *start, size_t length, struct error *err)
+{
+    enum { TELLING_BYTES = 64 };
+    const char *kind = foreign_kind(path, start, length);
+    if (kind)
+        return foreign_refuse(kind, err);
+    if (bytes_begin_with(start, length, "PAR1"))
+        return fail(err, EBADMSG,
+                    "it is Parquet, not bare tokens; leave out \"sequence_length\", and take its "
+                    "column of tokens as npy");
+    if ((length >= TELLING_BYTES || !text_ends(path, ".bin")) && is_text(start, length))
+        return fail(err, EBADMSG,
+                    "it is text, not tokens; run a tokenizer over it first, and save the ids as "
+                    "uint16 or uint32");
+    if (bytes_begin_with(start, length, "\x28\xb5\x2f\xfd") ||
+        (bytes_begin_with(start, length, "\x1f\x8b") && text_ends(path, "gz")))
+        return fail(err, EBADMSG, "it is compressed, and tokens are read in place; unpack it");
+    if (length >= TAR_BLOCK && tar_is_header(start))
+        return fail(err, EBADMSG,
+                    "it is a tar archive, not bare tokens; leave out \"sequence_length\"");
+    return 0;
+}
+
 /* Returns 1 where a header tells the type and the bytes of tokens, else 0. */
 static int read_header(const struct source *source, const char *path, struct source_file *file,
                        uint64_t *bytes, struct error *err)
@@ -121,8 +160,10 @@ static int read_header(const struct source *source, const char *path, struct sou
         *bytes = (uint64_t)load_u32(start + 8) * element_traits[file->token_type].bytes;
         return 1;
     }
-    if (!npy_looks_likely(start, length))
-        return read_megatron_index(source, path, file, bytes, err);
+    if (!npy_looks_likely(start, length)) {
+        int indexed = read_megatron_index(source, path, file, bytes, err);
+        return indexed ? indexed : check_bare(path, start, length, err);
+    }
     struct npy_header header;
     TRY(npy_parse_header(start, length, &header, err));
     if (header.big_endian || (header.column_major && header.dimensions > 1))

@@ -8,14 +8,15 @@
 
 static const char spaces[] = " \t\r\n";
 
-/* A row is "class cx cy w h" in fractions of the image, or a class and a polygon's corners. */
-static bool parse_yolo_row(const char *at, double *class, double *box)
+/* A row is "class cx cy w h" in fractions of the image, perhaps with a score or keypoints after it,
+ * or a class and a polygon's corners. */
+static bool parse_yolo_row(const char *at, bool has_keypoints, double *class, double *box)
 {
-    double first[6], low[2] = { INFINITY, INFINITY }, high[2] = { -INFINITY, -INFINITY };
+    double first[5], low[2] = { INFINITY, INFINITY }, high[2] = { -INFINITY, -INFINITY };
     size_t count = 0;
     for (char *end; *(at += strspn(at, spaces)); at = end, count++) {
         double number = strtod(at, &end);
-        if (end == at)
+        if (end == at || !strchr(spaces, *end))
             return false;
         if (count < COUNT_OF(first))
             first[count] = number;
@@ -24,12 +25,13 @@ static bool parse_yolo_row(const char *at, double *class, double *box)
             high[~count & 1] = MAX(high[~count & 1], number);
         }
     }
-    if (count < 5)
+    bool polygon = count > 6 && !has_keypoints;
+    if (count < 5 || (polygon && count % 2 == 0))
         return false;
     *class = first[0];
     for (size_t axis = 0; axis < 2; axis++) {
-        box[axis] = count > 6 ? low[axis] : first[1 + axis] - first[3 + axis] / 2;
-        box[2 + axis] = count > 6 ? high[axis] : first[1 + axis] + first[3 + axis] / 2;
+        box[axis] = polygon ? low[axis] : first[1 + axis] - first[3 + axis] / 2;
+        box[2 + axis] = polygon ? high[axis] : first[1 + axis] + first[3 + axis] / 2;
     }
     return true;
 }
@@ -44,13 +46,20 @@ static int parse_yolo(const struct field_config *field, struct value *value, str
     double *numbers = arena_allocate(arena, (plain.length / 9 + 1) * each * sizeof *numbers);
     if (!text || !numbers)
         return fail_memory(err);
+    if (memchr(plain.bytes, 0, plain.length))
+        return fail(err, EBADMSG, "neither an array nor UTF-8 text");
     *(char *)mempcpy(text, plain.bytes, plain.length) = '\0';
     for (char *row = strtok_r(text, "\r\n", &rest); row; row = strtok_r(NULL, "\r\n", &rest)) {
         double class, box[4];
         if (!row[strspn(row, spaces)])
             continue;
-        if (!parse_yolo_row(row, &class, box))
-            return fail(err, EBADMSG, "neither an array nor rows of \"class cx cy w h\"");
+        if (!parse_yolo_row(row, value->layout == BOXES_CXCYWH, &class, box))
+            return fail(err, EBADMSG,
+                        "neither an array nor rows of \"class cx cy w h\": it has \"%.60s\"", row);
+        /* A box may jut out a little, but not by the image's own size. */
+        if (box[2] > 2 || box[3] > 2)
+            return fail(err, EBADMSG,
+                        "not in fractions of the image, as YOLO's rows are: it has \"%.60s\"", row);
         memcpy(numbers + count, each == 4 ? box : &class, each * sizeof *numbers);
         count += each;
     }
@@ -115,4 +124,19 @@ int convert_value(const struct field_config *field, struct value *value, struct 
         return 0;
     return *field->of ? labels_to_list(field, value, arena, err)
                       : labels_to_number(field, value, err);
+}
+
+int convert_check_size(const struct value *image, int32_t width, int32_t height, bool exif,
+                       struct error *err)
+{
+    const uint32_t *stated = image->form.shape;
+    if (!stated[0] || !stated[1] || (stated[0] == (uint32_t)height && stated[1] == (uint32_t)width))
+        return 0;
+    bool turned = stated[0] == (uint32_t)width && stated[1] == (uint32_t)height;
+    return fail(
+        err, EBADMSG, "its annotations are for an image of %ux%u, but it decodes to %dx%d; %s",
+        stated[1], stated[0], width, height,
+        !turned ? "use the images that were annotated, or scale the annotations"
+        : exif  ? "if they ignore its EXIF orientation, give the image field \"exif\": false"
+                : "if they follow its EXIF orientation, give the image field \"exif\": true");
 }

@@ -4,6 +4,8 @@
 
 #include "io/sample/value.h"
 
+/* A name such as "json.a.b" leads into a sample's JSON file. */
+#define JSON_PREFIX "json."
 /* Parsed, it takes up to 20 times as much. */
 #define MAX_JSON_BYTES (16 * MIB)
 

@@ -55,8 +55,7 @@ int sample_find_field(struct sample *sample, const struct field_config *field, s
         found = 0;
     if (!found && *field->fallback)
         *value = value_of_text(field->fallback + 1);
-    else if (!found && (field_labels_boxes(field) ||
-                        (field->kind == FIELD_BOXES && !strcmp(field->from, "txt"))))
+    else if (!found && field_may_be_absent(field))
         *value = value_of_numbers("", ELEMENT_FLOAT32, 0); /* YOLO has no file for no boxes */
     else if (!found)
         return refuse_missing(sample, field, err);
@@ -84,6 +83,12 @@ int sample_find_fields(struct sample *sample, const struct stream_config *config
     return 0;
 }
 
+int sample_keep_json(struct sample *sample, json_t *document, struct error *err)
+{
+    sample->json = sample->json ? sample->json : json_array();
+    return json_array_append_new(sample->json, document) < 0 ? fail_memory(err) : 0;
+}
+
 void sample_release(struct sample *sample)
 {
     json_decref(sample->json);
@@ -93,7 +98,7 @@ void sample_release(struct sample *sample)
 
 int sample_blame(const struct sample *sample, struct error *err)
 {
-    if (!*sample->key && sample->format->unit)
+    if (!*sample->key && sample->format->unit && !sample->is_file)
         return fail(err, err->code, "%.300s: %s %" PRIu64 ": %s", sample->path,
                     sample->format->unit, sample->raw.number, err->message);
     return fail(err, err->code, "%.300s: %s%.200s%s%s", sample->path, *sample->key ? "sample " : "",

@@ -12,6 +12,7 @@ struct sample {
     const struct source *source; /* for the format */
     struct raw_sample raw;
     const char *path;
+    bool is_file;               /* `path` is its own, and not that of a shard or table */
     char key[SAMPLE_KEY_BYTES]; /* empty for an image file */
     struct value values[MAX_FIELDS];
 
@@ -44,6 +45,8 @@ int sample_find_fields(struct sample *sample, const struct stream_config *config
 int sample_find_field(struct sample *sample, const struct field_config *field, struct value *value,
                       struct error *err);
 bool sample_list_names(struct sample *sample, struct strings *names);
+/* Takes over a document that values will point into. Not for a format that uses `json` itself. */
+int sample_keep_json(struct sample *sample, struct json_t *document, struct error *err);
 void sample_release(struct sample *sample);
 /* Puts the sample's file and key before the error's message. */
 int sample_blame(const struct sample *sample, struct error *err);

@@ -5,6 +5,22 @@
 /* Ranks own parts only where those come out even to within this fraction of a rank's share. */
 enum { PARTS_PER_RANK = 8 };
 
+/* Whether some rank's shards have been counted, and are all empty. */
+static bool would_starve(const struct source *source, uint32_t world_size)
+{
+    uint32_t count = source_shard_count(source);
+    for (uint32_t rank = 0; source->samples && !source->parts && rank < world_size; rank++) {
+        bool fed = false;
+        for (uint64_t shard = rank; !fed && shard < count; shard += world_size)
+            fed = source_shard_start(source, (uint32_t)shard) <
+                  (shard + 1 < count ? source_shard_start(source, (uint32_t)shard + 1)
+                                     : source->samples);
+        if (!fed)
+            return true;
+    }
+    return false;
+}
+
 /* With too few shards, and in evaluation, ranks own every W-th record instead. */
 static bool owns_shards(const struct source *source, const struct sequence_spec *spec)
 {
@@ -12,7 +28,8 @@ static bool owns_shards(const struct source *source, const struct sequence_spec 
     for (uint32_t i = 0; i < source->part_count; i++)
         largest = MAX(largest, source->parts[i].samples);
     return spec->shuffled && source_shard_count(source) >= spec->world_size &&
-           largest * PARTS_PER_RANK * spec->world_size <= source->samples;
+           largest * PARTS_PER_RANK * spec->world_size <= source->samples &&
+           !would_starve(source, spec->world_size);
 }
 
 /* Parts differ in size, often in a pattern, so each goes to the rank that has the least so far. */

@@ -39,6 +39,8 @@ static int note_end(struct shard_reader *reader, const struct splitter *splitter
         source->shard_counts->counted_files++;
         notices_add_all((struct notices *)&source->notices, &splitter->notices,
                         source_shard_path(source, reader->shard));
+        if (!reader->shard)
+            notices_log(&splitter->notices);
     }
     if (reader->expected < 0 || reader->expected == count)
         return 0;

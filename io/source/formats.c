@@ -1,15 +1,19 @@
 #include "io/source/formats.h"
 
-#include "io/format/coco.h"
 #include "io/format/example.h"
+#include "io/format/files/coco.h"
+#include "io/format/files/image_folder.h"
+#include "io/format/files/table.h"
+#include "io/format/files/yolo.h"
 #include "io/format/folder.h"
+#include "io/format/foreign.h"
 #include "io/format/parquet/parquet.h"
 #include "io/format/tokens.h"
 #include "io/format/webdataset.h"
 
 const struct format *const formats[] = {
-    &webdataset_format, &tfrecord_format, &folder_format, &tokens_format,
-    &coco_format,       &parquet_format,  NULL,
+    &webdataset_format, &tfrecord_format, &folder_format,  &tokens_format, &table_format,
+    &yolo_format,       &coco_format,     &parquet_format, NULL,
 };
 
 const struct format *format_named(const struct stream_config *config)
@@ -24,8 +28,7 @@ const struct format *format_named(const struct stream_config *config)
 
 const struct format *format_of_file(const char *path, const uint8_t *start, size_t length)
 {
-    /* What isn't known counts as a tar file, for the index to say what is wrong with it. */
-    const struct format *best = &webdataset_format;
+    const struct format *best = NULL;
     enum likeness most = UNLIKE;
     for (const struct format *const *row = formats; *row; row++) {
         enum likeness likeness = (*row)->sniff ? (*row)->sniff(path, start, length) : UNLIKE;
@@ -34,7 +37,8 @@ const struct format *format_of_file(const char *path, const uint8_t *start, size
             best = *row;
         }
     }
-    return best;
+    /* What isn't known counts as a tar file, for the index to say what is wrong with it. */
+    return best || foreign_kind(path, start, length) ? best : &webdataset_format;
 }
 
 static bool is_found_in_folders(const char *name)

@@ -7,7 +7,7 @@ extern const struct format *const formats[];
 
 /* The format that the settings call for, or null. */
 const struct format *format_named(const struct stream_config *config);
-/* Judges a file by its name and how it begins. */
+/* Judges a file by its name and how it begins. Null for a kind that foreign.h names. */
 const struct format *format_of_file(const char *path, const uint8_t *start, size_t length);
 /* Appends the files directly in a folder that are named like the format's. With a null `row`, like
  * those of any format that is `found_in_folders`. */

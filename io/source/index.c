@@ -81,15 +81,16 @@ static void append_shard(struct source *source, struct shard_index *shard, uint6
     shard->entries = NULL;
 }
 
-static int join_shards(struct source *source, struct shard_index *shards, struct error *err)
+static int join_shards(struct source *source, struct shard_index *shards, struct notices *notices,
+                       struct error *err)
 {
     size_t pieces = 0;
     for (size_t file = 0; file < source->set.paths.count; file++) {
         source->files[file].first_sample = source->samples;
         source->samples += shards[file].count;
         pieces += shards[file].piece_count;
-        notices_add_all(&source->notices, &shards[file].notices, source->set.paths.items[file]);
-        notices_add(&source->notices, "shards hold no sample", !shards[file].count, "%s",
+        notices_add_all(notices, &shards[file].notices, source->set.paths.items[file]);
+        notices_add(notices, "shards hold no sample", !shards[file].count, "%s",
                     source->set.paths.items[file]);
     }
     if (!source->samples)
@@ -110,7 +111,8 @@ static int join_shards(struct source *source, struct shard_index *shards, struct
     return 0;
 }
 
-static int build(struct source *source, struct progress *progress, struct error *err)
+static int build(struct source *source, struct progress *progress, struct notices *notices,
+                 struct error *err)
 {
     size_t count = source->set.paths.count;
     AUTO_FREE struct shard_index *shards = calloc(count, sizeof *shards);
@@ -121,7 +123,7 @@ static int build(struct source *source, struct progress *progress, struct error 
     struct indexing indexing = { source, shards, progress, now_ns() };
     int result = parallel_each(count, INDEX_THREADS, index_and_report, &indexing, err);
     if (result == 0)
-        result = join_shards(source, shards, err);
+        result = join_shards(source, shards, notices, err);
     for (size_t file = 0; file < count; file++) {
         free(shards[file].entries);
         free(shards[file].pieces);
@@ -134,8 +136,12 @@ int index_shards(struct source *source, const struct index_options *options, str
 {
     if (options->state_dir && index_file_load(source, options->state_dir))
         return 0;
-    TRY(build(source, options->progress, err));
-    if (options->state_dir && index_file_save(source, options->state_dir, err) < 0)
+    struct notices notices = { 0 };
+    int result = build(source, options->progress, &notices, err);
+    if (result == 0 && options->state_dir &&
+        index_file_save(source, &notices, options->state_dir, err) < 0)
         log_warning("%s; the index will be built again next time", err->message);
-    return 0;
+    notices_add_all(&source->notices, &notices, NULL);
+    notices_free(&notices);
+    return result;
 }

@@ -1,7 +1,9 @@
-/* A saved index is a header, each shard's first sample, the entries and the pieces. */
+/* A saved index is a header, each shard's first sample, the entries and the pieces. What
+ * indexing passed over is in a JSON file beside it. */
 #include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <jansson.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -14,7 +16,7 @@
 #include "io/format/tfrecord.h"
 #include "io/source/index.h"
 
-enum { INDEX_VERSION = 1, PARTS = 4 };
+enum { INDEX_VERSION = 1, NOTICES_VERSION = 1, PARTS = 4 };
 #define UNUSED_SECONDS (90 * 24 * 3600)
 
 struct header {
@@ -86,7 +88,49 @@ static void remove_unused(const char *state_dir)
         closedir(folder);
 }
 
-int index_file_save(const struct source *source, const char *state_dir, struct error *err)
+static char *notices_path(const char *index_path)
+{
+    return text_format("%s.notices", index_path);
+}
+
+static int save_notices(const struct source *source, const struct notices *notices,
+                        const char *index_path, struct error *err)
+{
+    AUTO_FREE char *path = notices_path(index_path);
+    json_auto_t *saved =
+        json_pack("{si so}", "version", NOTICES_VERSION, "notices", notices_describe(notices));
+    AUTO_FREE char *text = json_dumps(saved, JSON_COMPACT);
+    if (!path || !text)
+        return fail_memory(err);
+    if (json_array_size(json_object_get(saved, "notices")) || source->piece_count)
+        return file_replace(path, &(struct iovec){ text, strlen(text) }, 1, err);
+    unlink(path);
+    return 0;
+}
+
+/* Returns the list, or null. */
+static json_t *load_notices(const char *index_path)
+{
+    AUTO_FREE char *path = notices_path(index_path);
+    json_auto_t *saved =
+        path && utimensat(AT_FDCWD, path, NULL, 0) == 0 ? json_load_file(path, 0, NULL) : NULL;
+    bool known = json_integer_value(json_object_get(saved, "version")) == NOTICES_VERSION;
+    return known ? json_incref(json_object_get(saved, "notices")) : NULL;
+}
+
+static void restore_notices(struct source *source, const json_t *list)
+{
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *cause, *example;
+        json_int_t count;
+        if (json_unpack(json_array_get(list, i), "{ss sI ss}", "cause", &cause, "count", &count,
+                        "example", &example) == 0)
+            notices_add(&source->notices, cause, (uint64_t)count, "%s", example);
+    }
+}
+
+int index_file_save(const struct source *source, const struct notices *notices,
+                    const char *state_dir, struct error *err)
 {
     AUTO_FREE char *path = path_of(source, state_dir);
     AUTO_FREE uint64_t *firsts = calloc(source->set.paths.count, sizeof *firsts);
@@ -99,6 +143,7 @@ int index_file_save(const struct source *source, const char *state_dir, struct e
     lay_out(parts, &header, firsts, source);
     header.checksum = checksum_of(parts);
     remove_unused(state_dir);
+    TRY(save_notices(source, notices, path, err));
     return file_replace(path, parts, PARTS, err);
 }
 
@@ -179,7 +224,13 @@ bool index_file_load(struct source *source, const char *state_dir)
     AUTO_CLOSE int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
     if (fd < 0)
         return false;
-    bool loaded = index_file_read(source, fd);
+    struct header header;
+    json_auto_t *notices = load_notices(path);
+    /* 0.1.0 saved no notices, and could join a stray member to a sample whose members lie apart. */
+    bool loaded = file_read_at(fd, &header, sizeof header, 0) == 0 && (notices || !header.pieces) &&
+                  index_file_read(source, fd);
+    if (loaded)
+        restore_notices(source, notices);
     log_info("%s: the saved index is %s", source->set.paths.items[0],
              loaded ? "fresh" : "stale or damaged, and is built again");
     futimens(fd, NULL);

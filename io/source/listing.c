@@ -3,7 +3,9 @@
 
 #include "base/location.h"
 #include "base/text.h"
+#include "io/format/files/image_folder.h"
 #include "io/format/folder.h"
+#include "io/format/foreign.h"
 #include "io/format/shard.h"
 #include "io/source/formats.h"
 #include "io/source/pattern.h"
@@ -48,8 +50,11 @@ static int look_into(struct source *source, uint32_t file, struct error *err)
     ssize_t length = shard_open(
         &window, &(struct input_context){ .set = &source->set, .impatient = true }, file, err);
     if (length == 0 && !source->row &&
-        (length = window_fetch(&window, 0, SNIFF_BYTES, &start, err)) >= 0)
-        source->row = format_of_file(source->set.paths.items[file], start, (size_t)length);
+        (length = window_fetch(&window, 0, SNIFF_BYTES, &start, err)) >= 0) {
+        const char *path = source->set.paths.items[file];
+        if (!(source->row = format_of_file(path, start, (size_t)length)))
+            length = foreign_refuse(foreign_kind(path, start, (size_t)length), err);
+    }
     source->unseekable |= window.compressed;
     window_close(&window);
     return length < 0 ? fileset_blame(&source->set, file, err) : 0;
@@ -80,14 +85,18 @@ static int list_folders(struct source *source, const struct stream_config *confi
     AUTO_STRINGS struct strings files = { 0 };
     for (size_t i = 0; i < roots->count; i++)
         TRY(format_find_files(source->row, roots->items[i], &files, err));
-    if (files.count)
+    int unpacked = files.count && !source->row
+                       ? image_folder_beside_shards(source, roots->items[0], &files, err)
+                       : 0;
+    TRY(unpacked);
+    if (files.count && !unpacked)
         return source_add_locations(source, &files, err);
     if (source->row && source->row != &folder_format)
         return fail(err, ENOENT,
                     "%s: holds no file that is named like %s data; name the files with a pattern",
                     roots->items[0], source_format_name(source));
     source->row = &folder_format;
-    return folder_list(source, roots, &config->classes, err);
+    return image_folder_list(source, config, roots, err);
 }
 
 static int list_paths(struct source *source, const struct stream_config *config,

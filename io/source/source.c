@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "base/log.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "io/source/index.h"
@@ -67,10 +66,9 @@ static int find_samples(struct source *source, struct stream_config *config,
 int source_index(struct source *source, struct stream_config *config,
                  const struct index_options *options, struct error *err)
 {
+    source->listed_hash = source->set.listing_hash;
     TRY(find_samples(source, config, options, err));
-    struct notice notice;
-    for (unsigned i = 0; notices_get(&source->notices, i, &notice); i++)
-        log_warning("%s", notice_text(&notice).text);
+    notices_log(&source->notices);
     return 0;
 }
 
@@ -108,6 +106,7 @@ int sample_open(struct sample *sample, const struct source *source, struct raw_s
     sample->source = source;
     sample->raw = raw;
     sample->path = source->set.paths.items[raw.file];
+    sample->is_file = source->files_per_sample > 0;
     sample->key[0] = '\0';
     sample->json = NULL;
     sample->arena = (struct arena){ 0 };

@@ -111,6 +111,28 @@ void fuzz_coco(const uint8_t *data, size_t size)
         EVALUATION("\"source\": \"annotations/instances_train2017.json\", \"augment\": \"ssd\""));
 }
 
+void fuzz_table(const uint8_t *data, size_t size)
+{
+    fuzz_write("input.table", data, size);
+    fuzz_stream(EVALUATION("\"source\": \"input.table\", \"format\": \"table\""));
+    fuzz_stream(
+        EVALUATION("\"source\": \"input.table\", \"format\": \"table\", \"fields\": {\"a\": "
+                   "{\"as\": \"multi_hot\"}, \"b\": {\"as\": \"npy\"}, \"c\": {\"as\": \"int\"}}"));
+    fuzz_write("described/metadata.csv", data, size);
+    fuzz_stream(EVALUATION("\"source\": \"described\""));
+}
+
+/* The input is the YAML file, the list of images that that may name, and an image's labels. */
+void fuzz_yolo(const uint8_t *data, size_t size)
+{
+    fuzz_write("yolo/input.yaml", data, size);
+    fuzz_write("yolo/list.txt", data, size);
+    fuzz_write("yolo/labels/0.txt", data, size);
+    fuzz_stream(EVALUATION("\"source\": \"yolo/input.yaml\""));
+    fuzz_stream(EVALUATION("\"source\": \"yolo/listed.yaml\""));
+    fuzz_stream(EVALUATION("\"source\": \"yolo\""));
+}
+
 void fuzz_index(const uint8_t *data, size_t size)
 {
     static const char settings[] = EVALUATION("\"source\": \"indexed.tar\", " ANY_FIELDS);

@@ -104,6 +104,26 @@ def parquet_seeds(folder):
     yield seed(large, compression="snappy", store_schema=False)
 
 
+def table_seeds(folder):
+    for name in ("0.jpg", "described/0.jpg", "described/a/0.jpg", "yolo/images/0.jpg"):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(IMAGE)
+    yield b'file_name,label,text\r\n0.jpg,cat,"a ""b""\nc"\r\na/0.jpg,NA,\r\n'
+    yield b"sep=;\nid;a;b;c\n0;x|y;[1, 2];3\n1;['x'];[3, 4];4.0\n"
+    yield b'0.jpg\t1\t"a\n0.jpg\t2\tb"\n'
+    yield b'{"a": [0, 1, 0], "b": [[1.5]], "c": "x", "d": {"image": "0.jpg"}, "e": NaN}\n' * 2
+    yield b'[{"text": "a", "labels": ["b", "c"]}, {"input_ids": [1]}]'
+
+
+def yolo_seeds(folder):
+    (folder / "yolo/labels").mkdir()
+    (folder / "yolo/listed.yaml").write_text("val: list.txt\nnames: [a, b]")
+    yield b"path: ../x\nval: [../images, list.txt]\nnc: 2\nnames:\n  0: &n a\n  1: *n\n"
+    yield b"val: images\nkpt_shape: [1, 2]\nnames: ['a']"
+    yield b"./images/0.jpg\r\nC:\\a\\images\\0.jpg\n"
+    yield b"1 .5 .5 .2 .1\n0 0 0 1 0 1 1\n"
+
+
 def trainer_seeds(folder):
     """Returns those of the state and of the index, which only a daemon can make."""
     labels = write_shard(folder / "labels.tar", [(f"{i}", {"cls": b"%d" % i}) for i in range(40)])
@@ -175,6 +195,8 @@ def make_seeds(folder):
         ],
         "coco": [write_coco(folder, 3)[0].read_bytes()],
         "parquet": list(parquet_seeds(folder)),
+        "table": list(table_seeds(folder)),
+        "yolo": list(yolo_seeds(folder)),
         "index": indexes,
         "pattern": [b"a-{000..012}.tar", b"{a,b{1..9..2}}/{z..w}{x}"],
         "settings": [json.dumps(each).encode() for each in settings],

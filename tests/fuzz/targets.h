@@ -11,8 +11,9 @@
     X(tar)                                                                                         \
     X(tfrecord)                                                                                    \
     X(example)                                                                                     \
-    X(tokens)                                                                                      \
-    X(coco) X(index) X(pattern) X(settings) X(state) X(protocol) X(jpeg) X(image) X(parquet)
+    X(table)                                                                                       \
+    X(yolo) X(tokens) X(coco) X(index) X(pattern) X(settings) X(state) X(protocol) X(jpeg)         \
+        X(image) X(parquet)
 #define DECLARE_TARGET(name) void fuzz_##name(const uint8_t *data, size_t size);
 FUZZ_TARGETS(DECLARE_TARGET)
 

@@ -5,10 +5,19 @@ from types import ModuleType
 
 from .batch import BadSample, Batch
 from .daemon import Daemon
-from .errors import BadSampleWarning, Error, StallWarning
+from .errors import BadSampleWarning, DataWarning, Error, StallWarning
 from .loader import Loader
 
-__all__ = ["BadSample", "BadSampleWarning", "Batch", "Daemon", "Error", "Loader", "StallWarning"]
+__all__ = [
+    "BadSample",
+    "BadSampleWarning",
+    "Batch",
+    "Daemon",
+    "DataWarning",
+    "Error",
+    "Loader",
+    "StallWarning",
+]
 
 
 def __getattr__(name: str) -> ModuleType:

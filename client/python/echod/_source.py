@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
+from . import _file_list
 from .errors import Error
 
 
@@ -31,3 +33,43 @@ def resolve(source: object) -> object:
     if isinstance(source, Iterable) and not isinstance(source, dict):
         return [resolve(part) for part in source]
     return source
+
+
+def _resolve_folder(folder: Any) -> Any:
+    """A relative folder that isn't here is left to the daemon, which looks near the source."""
+    if not isinstance(folder, (str, os.PathLike)):
+        return folder
+    path = os.path.expanduser(folder)
+    return os.path.abspath(path) if os.path.isdir(path) else path
+
+
+def _list_files(files: Any, labels: Any, root: str | None) -> str:
+    if isinstance(files, (str, bytes, os.PathLike, dict)) or not isinstance(files, Iterable):
+        raise Error("labels: goes with a list of files as the source")
+    start = root or os.getcwd()
+    try:
+        paths = [os.path.expanduser(os.fsdecode(file)) for file in files]
+    except TypeError as error:
+        raise Error(f"source: {error}") from None
+    return _file_list.write([p if "://" in p else os.path.join(start, p) for p in paths], labels)
+
+
+def complete(settings: dict[str, Any]) -> None:
+    """Puts a stream's settings into the terms of the daemon, which has no working directory."""
+    source, labels = settings["source"], settings.pop("labels", None)
+    root = settings.get("root")
+    if isinstance(root, (str, os.PathLike)):
+        root = settings["root"] = _resolve_one(os.fsdecode(root))
+    if isinstance(source, Iterable) and not isinstance(source, (str, bytes, dict)):
+        source = list(source)
+    resolved = None if labels is not None else resolve(source)
+    if labels is not None or (isinstance(resolved, list) and _file_list.is_too_long(resolved)):
+        resolved = _list_files(source, labels, root)
+    settings["source"] = resolved
+    if isinstance(settings.get("fields"), Mapping):
+        settings["fields"] = {
+            name: {**field, "folder": _resolve_folder(field["folder"])}
+            if isinstance(field, Mapping) and "folder" in field
+            else field
+            for name, field in settings["fields"].items()
+        }

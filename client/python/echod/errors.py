@@ -11,5 +11,9 @@ class BadSampleWarning(UserWarning):
     """A sample was replaced by another, or dropped from an evaluation."""
 
 
+class DataWarning(UserWarning):
+    """Part of a source was left out, or may not be read as its author meant."""
+
+
 class StallWarning(UserWarning):
     """No batch has come for a long time. The loader goes on waiting."""

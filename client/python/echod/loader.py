@@ -15,7 +15,7 @@ from typing import Any, Literal
 from . import _api, _native, _ranks, _source, daemon
 from ._attachment import Attachment, Request
 from .batch import Batch, Unpacker
-from .errors import BadSampleWarning, Error
+from .errors import BadSampleWarning, DataWarning, Error
 
 # A retune at a step this far past the foremost rank's is ahead of all that daemons have fixed.
 _RETUNE_LEAD = 6
@@ -45,7 +45,7 @@ def _find_or_create(runtime_dir: str, name: str | None, settings: dict[str, Any]
     if name and not settings:
         return _api.request(runtime_dir, "GET", _api.stream_path(name))
     if "source" in settings:
-        settings["source"] = _source.resolve(settings["source"])
+        _source.complete(settings)
     stream = _api.request(runtime_dir, "POST", "/v1/streams", {**settings, "name": name})
     if stream["info"].get("files_changed"):
         warnings.warn(
@@ -101,6 +101,8 @@ class Loader:
             folder = _native.find_daemon(runtime_dir)
         echo = settings.pop("echo", None)
         stream = _find_or_create(folder, name, settings)
+        for notice in stream["info"].get("notices", ()):
+            warnings.warn(notice["message"], DataWarning, stacklevel=2)
         self.classes: list[str] | None = stream["info"]["classes"]
         self.fields: dict[str, dict[str, Any]] = stream["info"]["fields"]
         self._evaluation = stream["mode"] == "eval"

@@ -46,7 +46,7 @@ def test_a_missing_source(daemon, shard):
 def test_an_empty_source(daemon, tmp_path):
     assert f"{tmp_path}: the source is empty" in refusal(daemon, source=str(tmp_path))
     (tmp_path / "cats").mkdir()
-    assert 'folder "cats" holds no image; remove it' in refusal(daemon, source=str(tmp_path))
+    assert "the source is empty" in refusal(daemon, source=str(tmp_path))
     assert "a.tar: the source is empty" in refusal(
         daemon, source=write_shard(tmp_path / "a.tar", [])
     )

@@ -173,7 +173,7 @@ def test_a_folder_has_the_order_and_labels_of_torchvision(daemon, image_folder):
     assert loader.classes == reference.classes
     assert batch["label"].tolist() == reference.targets
     assert np.array_equal(batch["image"], wanted)
-    assert "skipping the hidden folder .ipynb_checkpoints" in daemon.log
+    assert "hidden folders are skipped" in daemon.log
 
 
 def test_classes_choose_the_folders_and_their_labels(daemon, image_folder):

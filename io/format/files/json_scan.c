@@ -1,4 +1,4 @@
-#include "io/format/json_scan.h"
+#include "io/format/files/json_scan.h"
 
 #include <jansson.h>
 #include <math.h>
