@@ -37,8 +37,7 @@ const char *cell_state_text(enum cell_state state)
         [CELL_INNER_NULL] = "has a null inside a list",
         [CELL_UNEVEN] = "has lists of different lengths, which make no array",
         [CELL_SEVERAL_BINARIES] = "has a list of several binary values, and a field takes one",
-        [CELL_SEVERAL_LINES] = "has a list of strings with line breaks, so they can't come one to "
-                               "a line",
+        [CELL_SEVERAL_LINES] = "has a list of strings with line breaks, so not one to a line",
         [CELL_NESTED_STRINGS] = "has lists of lists of strings, which no field can take",
     };
     return texts[state];
