@@ -93,15 +93,15 @@ def speed(photos, folder, targets):
         rates = {name: [] for name in [*loaders, "datasets"]}
         for loader in loaders.values():
             take(loader, ROWS // BATCH_SIZE)
-        for _ in range(ROUNDS):
+        first = {name: [] for name in list(sources)[:2]}
+        for seed in range(1, ROUNDS + 1):
             for name, loader in loaders.items():
                 rates[name].append(undisturbed(images_a_second, loader))
             rates["datasets"].append(undisturbed(images_a_second, peer, 2))
-        # In a first pass, nothing has been learnt about the photos yet.
-        first = {name: [] for name in list(sources)[:2]}
-        for seed, name in itertools.product(range(1, ROUNDS + 1), first):
-            with daemon.loader(**sources[name], **settings, seed=seed) as loader:
-                first[name].append(images_a_second(loader, 0.6))
+            # A new stream has learnt nothing about the photos yet.
+            for name, each in first.items():
+                with daemon.loader(**sources[name], **settings, seed=seed) as loader:
+                    each.append(images_a_second(loader, 0.7))
 
     def ratio(rates, name, other):
         return statistics.median(a / b for a, b in zip(rates[name], rates[other]))
