@@ -1,12 +1,14 @@
 /* Finds the Parquet files of a folder, also in partitions: subfolders such as "label=cat". */
 #include <dirent.h>
 
+#include "base/location.h"
 #include "base/text.h"
 #include "io/format/example.h"
 #include "io/format/folder.h"
 #include "io/format/parquet/table.h"
 #include "io/format/webdataset.h"
 #include "io/storage/access.h"
+#include "io/storage/listing.h"
 
 enum { MAX_FOLDER_DEPTH = 16 };
 
@@ -46,60 +48,71 @@ struct search {
     bool has_log;
 };
 
-static int is_visible(const struct dirent *entry)
+static bool is_folder(const struct source *source, const char *location)
 {
-    return entry->d_name[0] != '.';
+    return location_is_local(location) ? folder_exists(location) : remote_is_folder(&source->set, location);
 }
 
-static int by_code_point(const struct dirent **a, const struct dirent **b)
+static bool is_other_data(const struct search *search, const char *name, unsigned depth)
 {
-    return strcmp((*a)->d_name, (*b)->d_name);
+    return !search->named &&
+           (folder_is_image_name(name) ||
+            (!depth && (webdataset_format.is_named_like(name) || tfrecord_format.is_named_like(name))));
 }
 
-static int search_folder(struct search *search, const char *folder, unsigned depth, bool collects,
-                         struct error *err);
-
-static int search_entry(struct search *search, const char *folder, const struct dirent *entry,
-                        unsigned depth, bool collects, struct error *err)
+/* It stops at other data, as a folder of images may be huge. */
+static int read_folder(struct search *search, const char *folder, unsigned depth, struct strings *files,
+                       struct strings *folders, struct error *err)
 {
-    const char *name = entry->d_name;
-    AUTO_FREE char *path = text_format("%s%s%s", folder, text_ends(folder, "/") ? "" : "/", name);
-    if (!path)
-        return fail_memory(err);
-    if (entry->d_type == DT_REG || !folder_exists(path)) {
-        search->other_data |=
-            !search->named &&
-            (folder_is_image_name(name) || (!depth && webdataset_format.is_named_like(name)) ||
-             (!depth && tfrecord_format.is_named_like(name)));
-        bool taken = collects && name[0] != '_' && parquet_is_named_like(name);
-        return !taken || strings_add(&search->files, path) ? 0 : fail_memory(err);
+    TRY(access_check(search->source->set.allow, folder, err));
+    if (!location_is_local(folder))
+        return remote_read_folder(&search->source->set, folder, files, folders, err);
+    DIR *directory = opendir(folder);
+    if (!directory)
+        return fileset_fail_access(folder, errno, err);
+    bool stored = true, enough = false;
+    for (const struct dirent *entry; stored && !enough && (errno = 0, entry = readdir(directory));) {
+        char *path = text_format("%s%s%s", folder, text_ends(folder, "/") ? "" : "/", entry->d_name);
+        bool is_file = !path || entry->d_type == DT_REG || !folder_exists(path);
+        enough = is_file && entry->d_name[0] != '.' && is_other_data(search, entry->d_name, depth);
+        stored = strings_take(is_file ? files : folders, path);
     }
-    search->has_log |= !depth && !strcmp(name, "_delta_log");
-    bool is_partition = collects && strchr(name, '=');
-    if (depth == MAX_FOLDER_DEPTH || (!is_partition && search->named))
-        return 0;
-    return search_folder(search, path, depth + 1, is_partition, err);
+    int code = enough ? 0 : errno;
+    closedir(directory);
+    strings_sort(files);
+    strings_sort(folders);
+    return !stored ? fail_memory(err) : code ? fileset_fail_access(folder, code, err) : 0;
 }
 
+/* Without `collects`, it only looks for other data. The hub keeps its files in "data". */
 static int search_folder(struct search *search, const char *folder, unsigned depth, bool collects,
                          struct error *err)
 {
-    struct dirent **entries;
-    TRY(access_check(search->source->set.allow, folder, err));
-    int count = scandir(folder, &entries, is_visible, by_code_point), result = 0;
-    if (count < 0)
-        return fileset_fail_access(folder, errno, err);
-    /* A folder that shows no sign of Parquet isn't worth a search. */
-    bool promising = depth > 0;
-    for (int i = 0; i < count; i++)
-        promising |= parquet_is_named_like(entries[i]->d_name) || strchr(entries[i]->d_name, '=');
-    for (int i = 0; i < count; i++) {
-        if (promising && result == 0 && !search->other_data)
-            result = search_entry(search, folder, entries[i], depth, collects, err);
-        free(entries[i]);
+    AUTO_STRINGS struct strings files = { 0 };
+    AUTO_STRINGS struct strings folders = { 0 };
+    size_t before = search->files.count;
+    TRY(read_folder(search, folder, depth, &files, &folders, err));
+    for (size_t i = 0; i < files.count; i++) {
+        const char *name = text_base_name(files.items[i]);
+        search->other_data |= name[0] != '.' && is_other_data(search, name, depth);
+        if (collects && !strchr("._", name[0]) && parquet_is_named_like(name) &&
+            !strings_add(&search->files, files.items[i]))
+            return fail_memory(err);
     }
-    free(entries);
-    return result;
+    bool has_own = search->files.count > before;
+    for (unsigned others = 0; others < 2 && depth < MAX_FOLDER_DEPTH; others++) {
+        /* Other subfolders matter only once Parquet files have been found. */
+        if (others && (search->named || (!depth && search->files.count == before)))
+            break;
+        for (size_t i = 0; i < folders.count && !search->other_data; i++) {
+            const char *name = text_base_name(folders.items[i]);
+            bool has_parts = collects && (strchr(name, '=') || (!depth && !has_own && !strcmp(name, "data")));
+            search->has_log |= !depth && !strcmp(name, "_delta_log");
+            if (name[0] != '.' && has_parts != others)
+                TRY(search_folder(search, folders.items[i], depth + 1, has_parts, err));
+        }
+    }
+    return 0;
 }
 
 /* The split that a file is named for, as the Hugging Face hub names them, or null. */
@@ -141,6 +154,19 @@ void parquet_note_mixed_splits(struct source *source)
                     count, "%s", example);
 }
 
+static int refuse_splits(const char *example, struct error *err)
+{
+    size_t length;
+    AUTO_FREE char *shown = location_redact(example);
+    if (!shown)
+        return fail_memory(err);
+    const char *partition = parquet_partition_value(shown, "split", &length);
+    const char *name = partition ? partition : text_base_name(shown);
+    return fail(err, EINVAL,
+                "%.400s: its folder holds several splits, of which training must get one; name it, as in \"%.*s%s\"",
+                shown, (int)MIN(name - shown, 400), shown, partition ? "train" : "train*.parquet");
+}
+
 static int search_root(struct search *search, const char *root, struct error *err)
 {
     size_t first = search->files.count, count;
@@ -154,15 +180,7 @@ static int search_root(struct search *search, const char *root, struct error *er
                     "or replaced; export it as plain Parquet, or name its files with a pattern",
                     root);
     const char *example = held_out_among(&found, &count);
-    if (example)
-        return fail(err, EINVAL,
-                    "%.300s: holds several splits, such as %.200s beside the training files; name "
-                    "one, as in \"%.300s%s%s\"",
-                    root, example + strlen(root) + !text_ends(root, "/"), root,
-                    text_ends(root, "/") ? "" : "/",
-                    parquet_partition_value(example, "split", &count) ? "split=train"
-                                                                      : "train*.parquet");
-    return 1;
+    return example ? refuse_splits(example, err) : 1;
 }
 
 int parquet_list(struct source *source, const struct stream_config *config,
@@ -171,7 +189,7 @@ int parquet_list(struct source *source, const struct stream_config *config,
     struct search search = { .source = source, .named = config->format == FORMAT_PARQUET };
     int taken = 1;
     for (size_t i = 0; taken > 0 && i < paths->count; i++)
-        taken = folder_exists(paths->items[i]) ? search_root(&search, paths->items[i], err) : 0;
+        taken = is_folder(source, paths->items[i]) ? search_root(&search, paths->items[i], err) : 0;
     if (taken > 0 && source_add_locations(source, &search.files, err) < 0)
         taken = error_result(err);
     strings_free(&search.files);

@@ -4,12 +4,12 @@
 #include <jansson.h>
 #include <stdio.h>
 
-#include "base/file.h"
 #include "base/location.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "io/format/parquet/rows.h"
 #include "io/sample/convert.h"
+#include "io/storage/storage.h"
 
 /* Global order is the default within these. Saved loader states hold the order that came of it. */
 #define AUTO_INDEX_BYTES (256 * MIB)
@@ -78,6 +78,7 @@ static int index_table(struct source *source, struct stream_config *config,
         return fail_memory(err);
     memcpy(table->root, config->root, sizeof table->root);
     table->file_count = source->set.paths.count;
+    TRY(storage_measure(&source->set, err));
     TRY(parquet_choose_columns(source, config, err));
     struct index_forecast forecast = { 0 };
     TRY(parquet_survey(source, &forecast, err));
@@ -256,10 +257,13 @@ static int read_named_file(struct sample *sample, struct value *value, struct er
         return fail_memory(err);
     AUTO_FREE char *bytes = NULL;
     size_t length = 0;
-    AUTO_CLOSE int fd = fileset_open(&sample->source->set, location, err);
-    int result = fd < 0 ? fd : file_read_all(fd, MAX_SAMPLE_BYTES, &bytes, &length, err);
+    int result = storage_read_side(&sample->source->set, location, MAX_SAMPLE_BYTES, &bytes, &length, err);
+    /* Links die in all sorts of ways, while a failing disk is no fault of the row. */
+    bool is_bad = location_is_url(name) ? result != -ENOMEM && result != -ECANCELED
+                                        : result == -ENOENT || result == -ENOTDIR || result == -EISDIR ||
+                                              result == -ENAMETOOLONG || result == -EFBIG;
     if (result < 0)
-        return result == -ENOMEM ? result : fail(err, EBADMSG, "%s", err->message);
+        return is_bad ? fail(err, EBADMSG, "%s", err->message) : result;
     void *kept = arena_allocate(&sample->arena, length);
     if (!kept)
         return fail_memory(err);

@@ -3,7 +3,9 @@
 #include <curl/curl.h>
 
 #include "base/crc32c.h"
+#include "base/location.h"
 #include "base/text.h"
+#include "io/storage/storage.h"
 
 #define LOCAL_AHEAD_BYTES (256 * KIB)
 #define REMOTE_AHEAD_BYTES (8 * MIB)
@@ -19,6 +21,14 @@ static int read_range(void *context, uint64_t offset, size_t length, uint8_t *ou
     return 0;
 }
 
+/* A server's usual input fetches ahead, which here would be other columns. */
+static ssize_t read_exactly(struct input *input, uint8_t *out, size_t length, struct error *err)
+{
+    const struct parquet_rows *rows = CONTAINER_OF(input, struct parquet_rows, ranges);
+    TRY(storage_read(&input->context, rows->file, input->offset, length, out, err));
+    return (ssize_t)length;
+}
+
 int parquet_rows_open(struct parquet_rows *rows, const struct source *source,
                       const struct input_context *context, uint32_t file, struct error *err)
 {
@@ -27,12 +37,13 @@ int parquet_rows_open(struct parquet_rows *rows, const struct source *source,
     rows->footer = (struct parquet_footer){ 0 };
     rows->file = file;
     rows->count = 0;
-    if (source->remote)
-        return fail(err, EINVAL, "Parquet files must be local");
-    TRY(input_open(context, file, &rows->input, err));
-    struct parquet_input input = { read_range, rows->input, source->set.files[file].size,
-                                   source->remote ? REMOTE_AHEAD_BYTES : LOCAL_AHEAD_BYTES,
-                                   source->remote };
+    bool distant = !location_is_local(source->set.paths.items[file]);
+    rows->ranges = (struct input){ .read = read_exactly, .context = *context };
+    if (!distant)
+        TRY(input_open(context, file, &rows->input, err));
+    struct parquet_input input = { read_range, distant ? &rows->ranges : rows->input, source->set.files[file].size,
+                                   distant ? REMOTE_AHEAD_BYTES : LOCAL_AHEAD_BYTES,
+                                   distant };
     return parquet_footer_read(&rows->footer, &input, err);
 }
 

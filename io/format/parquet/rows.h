@@ -14,7 +14,7 @@ struct column_match {
 
 struct parquet_rows {
     const struct source *source;
-    struct input *input;
+    struct input *input, ranges;
     uint32_t file;
     struct parquet_footer footer;
 

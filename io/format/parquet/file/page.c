@@ -9,6 +9,7 @@ enum page_type { DATA_PAGE, INDEX_PAGE, DICTIONARY_PAGE, DATA_PAGE_V2 };
 /* A header is some dozen bytes, unless its statistics quote whole values. */
 #define USUAL_HEADER_BYTES ((size_t)256)
 #define MAX_HEADER_BYTES (64 * MIB)
+#define FIRST_AHEAD_BYTES (256 * KIB)
 /* From this mean size on, finding a page's values one by one beats reading it whole. */
 #define LARGE_VALUE_BYTES (8 * KIB)
 
@@ -49,7 +50,8 @@ static int fetch(struct parquet_pages *pages, uint64_t offset, size_t length, co
     if (!pages->window_bytes || offset < pages->window_offset ||
         offset + length > pages->window_offset + pages->window_bytes) {
         bool hops = pages->locating && !pages->input->distant;
-        size_t ahead = hops ? USUAL_HEADER_BYTES : pages->input->ahead_bytes;
+        /* It starts small, for whoever wants only the first rows. */
+        size_t ahead = hops ? USUAL_HEADER_BYTES : MIN(FIRST_AHEAD_BYTES + 4 * pages->fetched_bytes, pages->input->ahead_bytes);
         size_t wanted = MIN(length + ahead, chunk_end(pages) - offset);
         struct scratch larger = { 0 };
         uint8_t *to = wanted < pages->window.capacity
@@ -66,6 +68,7 @@ static int fetch(struct parquet_pages *pages, uint64_t offset, size_t length, co
         if (kept < wanted)
             TRY(pages->input->read(pages->input->context, offset + kept, wanted - kept, to + kept,
                                    err));
+        pages->fetched_bytes += wanted - kept;
         pages->window_offset = offset;
         pages->window_bytes = wanted;
     }

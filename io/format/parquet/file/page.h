@@ -55,7 +55,7 @@ struct parquet_pages {
 
     struct scratch window;
     uint64_t window_offset;
-    size_t window_bytes;
+    size_t window_bytes, fetched_bytes;
 };
 
 void parquet_pages_start(struct parquet_pages *pages, const struct parquet_chunk *chunk);

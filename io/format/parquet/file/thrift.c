@@ -21,7 +21,8 @@ const uint8_t *thrift_take(struct thrift *in, uint64_t length)
 
 static uint8_t take_byte(struct thrift *in)
 {
-    return require(in, in->at < in->end) ? *in->at++ : 0;
+    const uint8_t *byte = thrift_take(in, 1);
+    return byte ? *byte : 0;
 }
 
 uint64_t thrift_varint(struct thrift *in)
