@@ -50,19 +50,20 @@ struct search {
 
 static bool is_folder(const struct source *source, const char *location)
 {
-    return location_is_local(location) ? folder_exists(location) : remote_is_folder(&source->set, location);
+    return location_is_local(location) ? folder_exists(location)
+                                       : remote_is_folder(&source->set, location);
 }
 
 static bool is_other_data(const struct search *search, const char *name, unsigned depth)
 {
     return !search->named &&
-           (folder_is_image_name(name) ||
-            (!depth && (webdataset_format.is_named_like(name) || tfrecord_format.is_named_like(name))));
+           (folder_is_image_name(name) || (!depth && (webdataset_format.is_named_like(name) ||
+                                                      tfrecord_format.is_named_like(name))));
 }
 
 /* It stops at other data, as a folder of images may be huge. */
-static int read_folder(struct search *search, const char *folder, unsigned depth, struct strings *files,
-                       struct strings *folders, struct error *err)
+static int read_folder(struct search *search, const char *folder, unsigned depth,
+                       struct strings *files, struct strings *folders, struct error *err)
 {
     TRY(access_check(search->source->set.allow, folder, err));
     if (!location_is_local(folder))
@@ -71,8 +72,10 @@ static int read_folder(struct search *search, const char *folder, unsigned depth
     if (!directory)
         return fileset_fail_access(folder, errno, err);
     bool stored = true, enough = false;
-    for (const struct dirent *entry; stored && !enough && (errno = 0, entry = readdir(directory));) {
-        char *path = text_format("%s%s%s", folder, text_ends(folder, "/") ? "" : "/", entry->d_name);
+    for (const struct dirent *entry;
+         stored && !enough && (errno = 0, entry = readdir(directory));) {
+        char *path =
+            text_format("%s%s%s", folder, text_ends(folder, "/") ? "" : "/", entry->d_name);
         bool is_file = !path || entry->d_type == DT_REG || !folder_exists(path);
         enough = is_file && entry->d_name[0] != '.' && is_other_data(search, entry->d_name, depth);
         stored = strings_take(is_file ? files : folders, path);
@@ -106,7 +109,8 @@ static int search_folder(struct search *search, const char *folder, unsigned dep
             break;
         for (size_t i = 0; i < folders.count && !search->other_data; i++) {
             const char *name = text_base_name(folders.items[i]);
-            bool has_parts = collects && (strchr(name, '=') || (!depth && !has_own && !strcmp(name, "data")));
+            bool has_parts =
+                collects && (strchr(name, '=') || (!depth && !has_own && !strcmp(name, "data")));
             search->has_log |= !depth && !strcmp(name, "_delta_log");
             if (name[0] != '.' && has_parts != others)
                 TRY(search_folder(search, folders.items[i], depth + 1, has_parts, err));
@@ -163,7 +167,8 @@ static int refuse_splits(const char *example, struct error *err)
     const char *partition = parquet_partition_value(shown, "split", &length);
     const char *name = partition ? partition : text_base_name(shown);
     return fail(err, EINVAL,
-                "%.400s: its folder holds several splits, of which training must get one; name it, as in \"%.*s%s\"",
+                "%.400s: its folder holds several splits, of which training must get one; name it, "
+                "as in \"%.*s%s\"",
                 shown, (int)MIN(name - shown, 400), shown, partition ? "train" : "train*.parquet");
 }
 

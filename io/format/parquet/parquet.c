@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "io/format/parquet/rows.h"
 #include "io/sample/convert.h"
+#include "io/storage/remote/url.h"
 #include "io/storage/storage.h"
 
 /* Global order is the default within these. Saved loader states hold the order that came of it. */
@@ -36,6 +37,7 @@ static void free_table(void *state)
         strings_free(&table->traits[i].labels);
         free(table->traits[i].class_of_label);
     }
+    fileset_free(&table->strangers);
     free(table->files);
     free(table);
 }
@@ -78,6 +80,7 @@ static int index_table(struct source *source, struct stream_config *config,
         return fail_memory(err);
     memcpy(table->root, config->root, sizeof table->root);
     table->file_count = source->set.paths.count;
+    TRY(fileset_init(&table->strangers, &(struct strings){ 0 }, source->set.allow, err));
     TRY(storage_measure(&source->set, err));
     TRY(parquet_choose_columns(source, config, err));
     struct index_forecast forecast = { 0 };
@@ -239,6 +242,14 @@ static int find_key(struct sample *sample, struct value *value, struct error *er
     return 1;
 }
 
+static const struct fileset *set_for(const struct sample *sample, const char *location)
+{
+    const struct parquet_table *table = sample->source->state;
+    bool is_own = !url_is_web(location) || url_same_origin(location, sample->path) ||
+                  url_same_origin(location, table->root);
+    return is_own ? &sample->source->set : &table->strangers;
+}
+
 /* Puts the bytes of a file in the place of its path or URL. A cell never names a command. */
 static int read_named_file(struct sample *sample, struct value *value, struct error *err)
 {
@@ -257,11 +268,13 @@ static int read_named_file(struct sample *sample, struct value *value, struct er
         return fail_memory(err);
     AUTO_FREE char *bytes = NULL;
     size_t length = 0;
-    int result = storage_read_side(&sample->source->set, location, MAX_SAMPLE_BYTES, &bytes, &length, err);
+    int result = storage_read_side(set_for(sample, location), location, MAX_SAMPLE_BYTES, &bytes,
+                                   &length, err);
     /* Links die in all sorts of ways, while a failing disk is no fault of the row. */
-    bool is_bad = location_is_url(name) ? result != -ENOMEM && result != -ECANCELED
-                                        : result == -ENOENT || result == -ENOTDIR || result == -EISDIR ||
-                                              result == -ENAMETOOLONG || result == -EFBIG;
+    bool is_bad = location_is_url(name)
+                      ? result != -ENOMEM && result != -ECANCELED
+                      : result == -ENOENT || result == -ENOTDIR || result == -EISDIR ||
+                            result == -ENAMETOOLONG || result == -EFBIG;
     if (result < 0)
         return is_bad ? fail(err, EBADMSG, "%s", err->message) : result;
     void *kept = arena_allocate(&sample->arena, length);

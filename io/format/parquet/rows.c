@@ -1,10 +1,9 @@
 #include "io/format/parquet/rows.h"
 
-#include <curl/curl.h>
-
 #include "base/crc32c.h"
 #include "base/location.h"
 #include "base/text.h"
+#include "io/storage/remote/url.h"
 #include "io/storage/storage.h"
 
 #define LOCAL_AHEAD_BYTES (256 * KIB)
@@ -41,9 +40,9 @@ int parquet_rows_open(struct parquet_rows *rows, const struct source *source,
     rows->ranges = (struct input){ .read = read_exactly, .context = *context };
     if (!distant)
         TRY(input_open(context, file, &rows->input, err));
-    struct parquet_input input = { read_range, distant ? &rows->ranges : rows->input, source->set.files[file].size,
-                                   distant ? REMOTE_AHEAD_BYTES : LOCAL_AHEAD_BYTES,
-                                   distant };
+    struct parquet_input input = { read_range, distant ? &rows->ranges : rows->input,
+                                   source->set.files[file].size,
+                                   distant ? REMOTE_AHEAD_BYTES : LOCAL_AHEAD_BYTES, distant };
     return parquet_footer_read(&rows->footer, &input, err);
 }
 
@@ -85,9 +84,8 @@ int parquet_partition_text(const struct column_match *match, char **text, struct
     if (!match->partition || !match->partition_bytes ||
         text_begins(match->partition, "__HIVE_DEFAULT_PARTITION__/"))
         return 0;
-    char *plain = curl_easy_unescape(NULL, match->partition, (int)match->partition_bytes, NULL);
-    *text = plain ? strdup(plain) : NULL;
-    curl_free(plain);
+    AUTO_FREE char *escaped = strndup(match->partition, match->partition_bytes);
+    *text = escaped ? url_unescape(escaped) : NULL;
     return *text ? 0 : fail_memory(err);
 }
 

@@ -45,7 +45,8 @@ struct parquet_table {
     size_t file_count;
     uint32_t row_groups;
     uint64_t placed, index_bytes;
-    char root[FOLDER_BYTES]; /* where relative paths in cells start; empty: at their file */
+    struct fileset strangers; /* for URLs in cells, which must not get the source's headers */
+    char root[FOLDER_BYTES];  /* where relative paths in cells start; empty: at their file */
 };
 
 static inline ptrdiff_t parquet_wanted_place(const struct parquet_table *table, const char *name)

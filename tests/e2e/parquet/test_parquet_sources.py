@@ -17,8 +17,10 @@ from harness import (
     Daemon,
     digests,
     echoctl,
+    encode,
     jpeg,
     labelled,
+    picture,
     rows_of,
     take,
     write_shard,
@@ -197,7 +199,7 @@ def test_usual_fields(tmp_path):
         report = inspect(write(tmp_path / "a.parquet", table), "--verify")
         return {name: field["from"] for name, field in report["fields"].items()}
 
-    image = jpeg(0, (16, 16))
+    image, mask = jpeg(0, (16, 16)), encode(picture(0, (16, 16)).convert("L"), "PNG")
     (tmp_path / "cat.jpg").write_bytes(image)
     files = pa.array([{"bytes": image, "path": None}], FILE_STRUCT)
     assert chosen(data=[image], label=[1], hash=[b"x"]) == {"image": "data", "label": "label"}
@@ -205,6 +207,7 @@ def test_usual_fields(tmp_path):
     assert chosen(file=["cat.jpg"], label=["cat"]) == {"image": "file", "label": "label"}
     assert chosen(text=["a"], url=["http://127.0.0.1:1/a.jpg"]) == {"text": "text"}
     assert chosen(input_ids=[[1, 2]], attention_mask=[[1, 1]]) == {"input_ids": "input_ids"}
+    assert chosen(image=[image], mask=[mask]) == {"image": "image", "mask": "mask"}
     assert chosen(clip=files, sentence=["a"]) == {"audio": "clip", "text": "sentence"}
 
 

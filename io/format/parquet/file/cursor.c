@@ -135,10 +135,9 @@ static int peek(struct parquet_cursor *cursor, struct error *err)
 
 static int extend(struct parquet_cursor *cursor, size_t more, uint8_t **room, struct error *err)
 {
-    if (more > PARQUET_MAX_CELL_BYTES - cursor->length)
-    {
+    if (more > PARQUET_MAX_CELL_BYTES - cursor->length) {
         error_set(err, EFBIG, "a row has more than %s in it, which is the limit",
-                    text_size(PARQUET_MAX_CELL_BYTES).text);
+                  text_size(PARQUET_MAX_CELL_BYTES).text);
         return -EFBIG;
     }
     if (!ARRAY_RESERVE(cursor->bytes, cursor->capacity, cursor->length + more + 1))

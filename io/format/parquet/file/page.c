@@ -51,7 +51,9 @@ static int fetch(struct parquet_pages *pages, uint64_t offset, size_t length, co
         offset + length > pages->window_offset + pages->window_bytes) {
         bool hops = pages->locating && !pages->input->distant;
         /* It starts small, for whoever wants only the first rows. */
-        size_t ahead = hops ? USUAL_HEADER_BYTES : MIN(FIRST_AHEAD_BYTES + 4 * pages->fetched_bytes, pages->input->ahead_bytes);
+        size_t ahead =
+            hops ? USUAL_HEADER_BYTES
+                 : MIN(FIRST_AHEAD_BYTES + 4 * pages->fetched_bytes, pages->input->ahead_bytes);
         size_t wanted = MIN(length + ahead, chunk_end(pages) - offset);
         struct scratch larger = { 0 };
         uint8_t *to = wanted < pages->window.capacity
