@@ -139,6 +139,11 @@ static int pack(struct packing *packing, bool as_json, struct error *err)
                     "%s: this is %s data, and pack takes an image folder or a COCO set",
                     source->set.paths.items[0], source_format_name(source));
     TRY(source_index(source, packing->config, &(struct index_options){ 0 }, err));
+    if (source->files_per_sample > 1)
+        return fail(err, ENOTSUP,
+                    "fields: pack takes each image with its class or boxes, and no other files; "
+                    "leave \"fields\" out");
+    notices_log(&source->notices);
     TRY(plan(packing, err));
     TRY(prepare_folder(packing->folder, err));
     progress_bar_start(&packing->bar, "packing");

@@ -8,6 +8,7 @@
 #include "config/json_text.h"
 #include "io/codec/jpeg/jpeg_write.h"
 #include "io/format/tar.h"
+#include "io/sample/convert.h"
 #include "io/source/walk.h"
 
 struct image_file {
@@ -72,6 +73,19 @@ static bool has_boxes(struct sample *sample)
     return sample->format->find(sample, &boxes, "bbox", &value, &err) > 0;
 }
 
+/* Shards don't state an image's size, so this is the last chance to notice a wrong one. */
+static int check_size(struct sample_packer *packer, struct sample *sample, struct error *err)
+{
+    static const struct field_config field = { .name = "image",
+                                               .from = "image",
+                                               .kind = FIELD_IMAGE };
+    struct value image;
+    struct image_info info;
+    bool readable = sample_find_field(sample, &field, &image, err) == 0 &&
+                    image_open(packer->decoder, image.bytes, image.length, false, &info, err) == 0;
+    return readable ? convert_check_size(&image, info.width, info.height, false, err) : 0;
+}
+
 static int add_annotations(json_t *about, struct sample *sample, const double *scale,
                            struct error *err)
 {
@@ -111,6 +125,8 @@ static int write_sample(struct sample_packer *packer, struct sample *sample,
         TRY(result);
     json_auto_t *about =
         json_pack("{so}", "file", json_text_string(sample->path + packer->folder_bytes));
+    if (has_boxes(sample) && check_size(packer, sample, err) < 0)
+        log_warning("%s: %s", sample->path, err->message);
     if (has_boxes(sample))
         TRY(add_annotations(about, sample, file->scale, err));
     AUTO_FREE char *text = json_dumps(about, JSON_COMPACT);

@@ -61,6 +61,7 @@ static int build(struct stream_spec *spec, const struct index_options *options, 
         return spec_lay_out(spec, err);
     }
     TRY(source_index(spec->source, spec->config, options, err));
+    notices_log(&spec->source->notices);
     TRY(fields_complete(spec->source, spec->config, err));
     TRY(spec_find_views(spec, err));
     TRY(spec_probe(spec, err));

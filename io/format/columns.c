@@ -162,6 +162,10 @@ static int infer(struct columns *columns, struct stream_config *config, struct e
     if (label == SEVERAL || text == SEVERAL || columns->mask == SEVERAL)
         return refuse(columns, "several columns may be the label or the text",
                       pictured ? IMAGE_EXAMPLE ", " LABEL_EXAMPLE : TEXT_EXAMPLE, err);
+    if (label == NONE && only(columns, TYPE(OTHER), plain_label_names, false) != NONE)
+        return refuse(columns,
+                      "the column of labels is empty, or of another type than numbers and names",
+                      pictured ? IMAGE_EXAMPLE : TEXT_EXAMPLE, err);
     if (!pictured && text < 0 && tokens < 0)
         return refuse(columns, "no column has images, or a usual name for text",
                       IMAGE_EXAMPLE ", " TEXT_EXAMPLE, err);

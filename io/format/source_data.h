@@ -41,17 +41,9 @@ struct shard_counts {
 };
 
 struct source {
-    const struct format *row;  /* null until the format is known */
-    enum source_format format; /* the row's `id` */
-    void *state;               /* the format's own */
-    union {
-        struct fileset set;
-        struct { /* the first members of `set`, under the names that daemon/ uses */
-            struct strings paths;
-            const struct strings *allow;
-            uint64_t listing_hash;
-        };
-    };
+    const struct format *row; /* null until the format is known */
+    void *state;              /* the format's own */
+    struct fileset set;
     uint64_t listed_hash;      /* `set.listing_hash` before indexing found any more files */
     struct source_file *files; /* one for each path */
     size_t file_capacity;
@@ -61,10 +53,7 @@ struct source {
     bool needs_no_fields; /* a table with none of the usual columns is indexed all the same */
     bool remote;          /* some file is on a server, or comes from a command */
     bool unseekable;      /* some file can only be read from its start */
-    union {
-        bool in_shard_order; /* read front to back through a shuffle buffer, and not at random */
-        bool sequential;     /* the name that daemon/ uses */
-    };
+    bool in_shard_order;  /* read front to back through a shuffle buffer, and not at random */
 
     uint64_t samples; /* 0 where they haven't been counted, which only shard order allows */
     uint64_t total_bytes, largest_bytes;
@@ -74,10 +63,7 @@ struct source {
     size_t piece_count;
     struct source_part *parts; /* only in shard order; null where each file is one shard */
     uint32_t part_count;
-    union {
-        struct shard_counts *shard_counts; /* only in shard order */
-        struct shard_counts *tally;        /* the name that daemon/ uses */
-    };
+    struct shard_counts *shard_counts; /* only in shard order */
     struct token_windows {
         uint64_t seed;
         uint32_t length; /* 0 where samples aren't windows */

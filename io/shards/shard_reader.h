@@ -7,7 +7,6 @@
 
 /* It reads in bursts: up to this much, and again once half has been taken. */
 #define SHARD_QUEUE_BYTES (2 * MIB)
-#define TAP_QUEUE_BYTES SHARD_QUEUE_BYTES /* the name that daemon/ uses */
 
 /* What all the readers of one taker share. */
 struct shard_readers {

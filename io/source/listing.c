@@ -149,7 +149,6 @@ static int list(struct source *source, const struct stream_config *config, struc
         return fail(err, EINVAL, "source: names no file");
     TRY(list_paths(source, config, &paths, err));
     TRY(recognise(source, config->order, err));
-    source->format = source->row->id;
     TRY(choose_order(source, config->order, err));
     if (source->remote && !source->in_shard_order && !source->row->indexes_any_file)
         TRY(storage_measure(&source->set, err));

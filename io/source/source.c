@@ -50,10 +50,11 @@ static int count_shards(struct source *source, const struct stream_config *confi
     return 0;
 }
 
-static int find_samples(struct source *source, struct stream_config *config,
-                        const struct index_options *options, struct error *err)
+int source_index(struct source *source, struct stream_config *config,
+                 const struct index_options *options, struct error *err)
 {
     const struct format *row = source->row;
+    source->listed_hash = source->set.listing_hash;
     if (source->in_shard_order || row->takes_any_bytes || row->checks_identity)
         identity_note(&source->set);
     if (row->index)
@@ -61,15 +62,6 @@ static int find_samples(struct source *source, struct stream_config *config,
     if (source->in_shard_order)
         return count_shards(source, config, options, err);
     return row->scan ? index_shards(source, options, err) : 0;
-}
-
-int source_index(struct source *source, struct stream_config *config,
-                 const struct index_options *options, struct error *err)
-{
-    source->listed_hash = source->set.listing_hash;
-    TRY(find_samples(source, config, options, err));
-    notices_log(&source->notices);
-    return 0;
 }
 
 void source_free(struct source *source)

@@ -108,7 +108,8 @@ static int check_encoding(struct span_of_text text, struct error *err)
         if (!text_is_utf8((const uint8_t *)at, length) ||
             (!at[length] && at + length < text.at + text.length))
             return fail(err, EBADMSG,
-                        "line %zu is not UTF-8 text; save the file as UTF-8, which Excel calls "
+                        "line %zu is not UTF-8 text, or has a null byte; save the file as UTF-8, "
+                        "which Excel calls "
                         "\"CSV UTF-8\"",
                         line);
     }
@@ -385,6 +386,17 @@ static bool has_label_column(const struct cells *cells)
     return false;
 }
 
+/* The column of the samples' own files, if its middle cell has an image's extension. */
+static int column_of_images(const struct table *table)
+{
+    const struct table_paths *paths = table->paths;
+    return table->path_count &&
+                   table_names_image(
+                       cells_get(&table->cells, table->cells.row_count / 2, paths->column).text)
+               ? (int)paths->column
+               : -1;
+}
+
 static int find_samples(struct source *source, struct stream_config *config, struct error *err)
 {
     struct table *table = source->state;
@@ -397,7 +409,9 @@ static int find_samples(struct source *source, struct stream_config *config, str
     doubt_splits(source, &table->cells);
     TRY(choose_fields(source, config, &companions, err));
     TRY(find_files_of_fields(source, config, companions, err));
-    TRY(table_find_classes(&table->cells, source, config, has_subfolders ? "cls" : "", err));
+    struct table_hints hints = { has_subfolders ? cells_find(&table->cells, "cls") : -1,
+                                 column_of_images(table) };
+    TRY(table_find_classes(&table->cells, hints, source, config, err));
     source->samples = table->cells.row_count;
     if (table->path_count)
         TRY(add_files(source, config, companions, err));

@@ -1,8 +1,10 @@
 #include "io/format/files/table_classes.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <strings.h>
 
+#include "base/random.h"
 #include "base/text.h"
 #include "io/format/files/table_text.h"
 #include "io/sample/labels.h"
@@ -139,6 +141,7 @@ struct values {
     struct class_names *distinct;
     size_t numerals, words; /* how often they occur; gaps count as neither */
     bool are_names;
+    int images;
     int64_t largest;
     size_t list_length; /* that all rows have, if they hold only shares from 0 to 1; else 0 */
     char odd[64];       /* a word among numbers */
@@ -182,6 +185,10 @@ static int gather(const struct cells *cells, unsigned column, const struct field
 {
     bool several = field->kind == FIELD_MULTI_HOT || *field->of, shares = true;
     for (size_t row = 0; row < cells->row_count; row++) {
+        const char *image =
+            values->images < 0 ? "" : cells_get(cells, row, (unsigned)values->images).text.at;
+        if (*image && !strpbrk(image, "./"))
+            continue;
         struct span_of_text text = trimmed(cells_get(cells, row, column)), name;
         struct name_list names = name_list_of(text, *(*field->separator ? field->separator : "\n"));
         size_t length = 0;
@@ -214,9 +221,51 @@ static int number_classes(const struct field_config *field, const struct values 
     return 0;
 }
 
-static int compare_without_case(const void *left, const void *right)
+/* What is left of a name without case, separators, and the ways to write an accented or a wide
+ * Latin letter. `out` has room for the name. */
+static size_t skeleton_of(const char *name, char *out)
 {
-    return strcasecmp(*(char *const *)left, *(char *const *)right);
+    size_t length = 0;
+    for (const uint8_t *at = (const uint8_t *)name; *at; at++) {
+        unsigned letter = *at;
+        if (*at == 0xef && (at[1] == 0xbc || at[1] == 0xbd) && at[2]) { /* U+FF00 and on */
+            letter = ' ' + (at[1] & 1U) * 64 + (at[2] & 63U);
+            at += 2;
+        } else if (((*at >= 0xc3 && *at <= 0xc5) || *at == 0xcc) && at[1]) {
+            length -= *at++ == 0xcc && length; /* a combining mark takes its letter with it */
+            letter = '?';
+        }
+        if (!strchr(" ._-", (int)letter))
+            out[length++] = (char)tolower((int)letter);
+    }
+    return length;
+}
+
+static int note_doubtful_names(struct source *source, const struct strings *names,
+                               struct error *err)
+{
+    struct map firsts = { 0 };
+    bool stored = true;
+    for (size_t i = 0; stored && i < names->count; i++) {
+        char *name = names->items[i];
+        AUTO_FREE char *skeleton = calloc(strlen(name) + 1, 1);
+        uint64_t key = skeleton && skeleton_of(name, skeleton) ? random_key_text(0, skeleton) : i;
+        const char *first = map_get(&firsts, key);
+        stored = skeleton && (first || map_put(&firsts, key, name));
+        if (first)
+            notices_add(&source->notices,
+                        "class names differ only in how they are written, and are taken as "
+                        "different classes",
+                        1, "\"%s\" and \"%s\"", first, name);
+        if (strcasecmp(name, "none") != 0 &&
+            table_is_gap((struct span_of_text){ name, strlen(name) }))
+            notices_add(&source->notices,
+                        "names that may stand for a missing label are taken as classes; empty "
+                        "those cells if they do",
+                        1, "\"%s\"", name);
+    }
+    map_free(&firsts);
+    return stored ? 0 : fail_memory(err);
 }
 
 static int name_classes(struct source *source, const struct field_config *field,
@@ -237,22 +286,8 @@ static int name_classes(struct source *source, const struct field_config *field,
             return fail_memory(err);
     if (!strings_add_all(names, &values->distinct->names))
         return fail_memory(err);
-    qsort(names->items, names->count, sizeof *names->items, compare_without_case);
-    for (size_t i = 0; i < names->count; i++) {
-        const char *name = names->items[i];
-        if (i && !strcasecmp(names->items[i - 1], name))
-            notices_add(&source->notices,
-                        "class names differ only in case, and are taken as different classes", 1,
-                        "\"%s\" and \"%s\"", names->items[i - 1], name);
-        if (strcasecmp(name, "none") != 0 &&
-            table_is_gap((struct span_of_text){ name, strlen(name) }))
-            notices_add(&source->notices,
-                        "names that may stand for a missing label are taken as classes; empty "
-                        "those cells if they do",
-                        1, "\"%s\"", name);
-    }
     strings_sort(names);
-    return 0;
+    return note_doubtful_names(source, names, err);
 }
 
 static bool has_all(const struct class_names *given, const struct class_names *distinct)
@@ -288,14 +323,15 @@ static int choose_classes(struct source *source, struct field_config *field,
 }
 
 static int find_classes(const struct cells *cells, struct source *source,
-                        struct field_config *field, const struct strings *names, bool are_names,
-                        struct error *err)
+                        struct field_config *field, const struct strings *names,
+                        struct table_hints hints, struct error *err)
 {
     unsigned column = (unsigned)cells_find(cells, field->from);
     struct class_names *given = class_names_new(names);
     struct values values = { .distinct = class_names_new(&(struct strings){ 0 }),
                              .largest = -1,
-                             .are_names = are_names };
+                             .are_names = hints.names == (int)column,
+                             .images = hints.images };
     int result = given && values.distinct ? 0 : fail_memory(err);
     if (result == 0 && field->kind == FIELD_MULTI_HOT && !*field->separator)
         *field->separator = find_separator(cells, column, given);
@@ -329,15 +365,14 @@ static int find_label(const struct cells *cells, const struct stream_config *con
     return first;
 }
 
-int table_find_classes(const struct cells *cells, struct source *source,
-                       struct stream_config *config, const char *names_column, struct error *err)
+int table_find_classes(const struct cells *cells, struct table_hints hints, struct source *source,
+                       struct stream_config *config, struct error *err)
 {
     int label = find_label(cells, config);
     for (int i = 0; i < (int)config->field_count; i++)
         if (takes_classes(cells, &config->fields[i]))
             TRY(find_classes(cells, source, &config->fields[i],
-                             i == label ? &config->classes : &(struct strings){ 0 },
-                             !strcmp(config->fields[i].from, names_column), err));
+                             i == label ? &config->classes : &(struct strings){ 0 }, hints, err));
     if (label < 0 || !config->fields[label].classes)
         return 0;
     config->fields[label].is_label = true;

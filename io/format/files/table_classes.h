@@ -6,9 +6,15 @@
 
 /* Describes each column, from rows all over the table. */
 int table_survey(const struct cells *cells, struct table_column *columns, struct error *err);
-/* Gives each int and multi_hot field its classes, and the source those of its label. The cells
- * of `names_column` are names, even if all are numerals. */
-int table_find_classes(const struct cells *cells, struct source *source,
-                       struct stream_config *config, const char *names_column, struct error *err);
+
+/* What is known of a table beyond its cells. Each is the place of a column, or -1. */
+struct table_hints {
+    int names;  /* its cells are names, even if all are numerals */
+    int images; /* a row with no file name there, such as one of totals, adds no class */
+};
+
+/* Gives each int and multi_hot field its classes, and the source those of its label. */
+int table_find_classes(const struct cells *cells, struct table_hints hints, struct source *source,
+                       struct stream_config *config, struct error *err);
 /* Whether a cell stands for a gap among numbers, as "NA" does. */
 bool table_is_gap(struct span_of_text cell);

@@ -17,7 +17,7 @@ struct parsing {
 
     struct strings row, header;
     unsigned columns[MAX_COLUMNS]; /* for each of the file's, the table's */
-    size_t column_count;
+    size_t column_count, header_filled;
 };
 
 bool table_names_image(struct span_of_text cell)
@@ -123,13 +123,20 @@ static int take_row(struct parsing *parsing)
     if (!filled)
         return 0;
     int is_data = parsing->column_count ? 1 : take_header(parsing);
-    if (is_data <= 0)
+    if (is_data <= 0) {
+        parsing->header_filled = filled;
         return is_data;
+    }
     if (repeats_header(parsing)) {
         notices_add(parsing->notices, "rows that repeat the header are skipped", 1, "line %zu",
                     parsing->row_line);
         return 0;
     }
+    if (filled > 1 && parsing->header_filled == 1)
+        return fail(parsing->err, EBADMSG,
+                    "it has %zu values, but the first row has only \"%.60s\"; a table starts with "
+                    "the names of its columns, and has no title",
+                    filled, parsing->header.items[0]);
     if (row->count < parsing->column_count || filled > parsing->column_count)
         return fail(parsing->err, EBADMSG,
                     "it has %zu cells, but the first row, which begins \"%.60s\", has %zu; a table "
