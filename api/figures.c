@@ -82,6 +82,8 @@ static const struct figure status_figures[] = {
     { "indexing", "Indexing[]", "Streams that are being made", NULL },
     { "failed", "Failed[]", "Saved and configured streams that can't be opened", NULL },
     { "memory", "Memory", "In bytes", NULL },
+    { "cache_bytes", "integer", "Taken in the disk cache", "cache_used_bytes" },
+    { "cache_limit_bytes", "integer", "The disk cache's size, or 0", "cache_limit_bytes" },
     { 0 },
 };
 
@@ -158,11 +160,22 @@ static const struct figure stats_figures[] = {
     TOTALS,
     { "bytes_read", "integer", "Bytes taken from the source", "stream_read_bytes_total" },
     { "bytes_read_per_second", "number", "Of late", NULL },
+    { "remote", "Remote?", "Null unless the source has URLs", NULL },
     { "stages", "Stages", "The costs of read, decode, augment, after_crop and copy", NULL },
     { "jobs", "Job[]", "Each job's own figures", NULL },
     { "trainers", "Trainer[]", "Each trainer's own figures", NULL },
     { "errors", "BadSample[]", "The latest distinct bad samples", NULL },
     { "warnings", "string[]", "About the data, and long waits", NULL },
+    { 0 },
+};
+
+static const struct figure remote_figures[] = {
+    { "requests", "integer", "HTTP requests made", "stream_requests_total" },
+    { "network_bytes", "integer", "Bytes that servers sent", "stream_network_bytes_total" },
+    { "cache_bytes", "integer", "Bytes that the disk cache gave", "stream_cache_bytes_total" },
+    { "hit_share", "number?", "The cache's share of both; null without a cache", NULL },
+    { "recent_hit_share", "number?", "The same, of late", NULL },
+    { "network_bytes_per_second", "number", "Of late", NULL },
     { 0 },
 };
 
@@ -244,19 +257,33 @@ static const struct figure picture_figures[] = {
 };
 
 const struct figure_table figure_tables[] = {
-    { "Health", health_figures },   { "Object", object_figures },
-    { "Deleted", deleted_figures }, { "Error", error_figures },
-    { "Cause", cause_figures },     { "Ticket", ticket_figures },
-    { "Status", status_figures },   { "Indexing", indexing_figures },
-    { "Failed", failed_figures },   { "Memory", memory_figures },
-    { "Streams", streams_figures }, { "Info", info_figures },
-    { "Echo", echo_figures },       { "JobEcho", job_echo_figures },
-    { "Change", change_figures },   { "Stats", stats_figures },
-    { "Stages", stages_figures },   { "Stage", stage_figures },
-    { "Store", store_figures },     { "Job", job_figures },
-    { "Trainer", trainer_figures }, { "BadSample", bad_sample_figures },
-    { "Preview", preview_figures }, { "Sample", sample_figures },
-    { "Picture", picture_figures }, { 0 },
+    { "Health", health_figures },
+    { "Object", object_figures },
+    { "Deleted", deleted_figures },
+    { "Error", error_figures },
+    { "Cause", cause_figures },
+    { "Ticket", ticket_figures },
+    { "Status", status_figures },
+    { "Indexing", indexing_figures },
+    { "Failed", failed_figures },
+    { "Memory", memory_figures },
+    { "Streams", streams_figures },
+    { "Info", info_figures },
+    { "Echo", echo_figures },
+    { "JobEcho", job_echo_figures },
+    { "Change", change_figures },
+    { "Stats", stats_figures },
+    { "Stages", stages_figures },
+    { "Stage", stage_figures },
+    { "Store", store_figures },
+    { "Job", job_figures },
+    { "Trainer", trainer_figures },
+    { "BadSample", bad_sample_figures },
+    { "Preview", preview_figures },
+    { "Sample", sample_figures },
+    { "Picture", picture_figures },
+    { "Remote", remote_figures },
+    { 0 },
 };
 
 const struct figure *figures_named(const char *name)

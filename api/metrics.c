@@ -14,6 +14,7 @@ static const struct family {
 } families[] = {
     { "Stats", "stream_", NULL, NULL },
     { "Store", "stream_", "store", NULL },
+    { "Remote", "stream_", "remote", NULL },
     { "Stage", "stream_", "stages", "stage" },
     /* Prometheus has a label "job" of its own. */
     { "Job", "job_", "jobs", "training_job" },

@@ -16,6 +16,7 @@
 #include "daemon/process/sockets.h"
 #include "daemon/process/systemd.h"
 #include "io/codec/quarantine.h"
+#include "io/storage/cache/folder.h"
 
 enum { EXIT_USAGE = 2, STOP_SECONDS = 5 };
 #define RESTORING_PATIENCE_NS (2 * SECOND)
@@ -118,6 +119,7 @@ static void prepare_process(void)
     signal(SIGCHLD, SIG_DFL);
     signal(SIGALRM, exit_at_once);
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* a limit on the size of files makes a write to the cache fail */
     /* Read buffers and libjpeg's come and go by the thousand. Fresh pages for each would cost a
      * tenth of the decoding. */
     mallopt(M_MMAP_THRESHOLD, 4 * MIB);
@@ -237,6 +239,8 @@ static int serve(struct error *err)
     TRY(sockets_open(&program.sockets, options, passed, err));
     if (options->background)
         TRY(go_to_background(err));
+    if (*options->cache_dir)
+        TRY(cache_start(options->cache_dir, options->cache_size, err));
     if (*options->state_dir)
         quarantine_start(options->state_dir);
     struct daemon *daemon;

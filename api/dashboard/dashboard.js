@@ -78,8 +78,14 @@ function showPipeline(stats) {
     const time = stats.stages[stage].recent_microseconds;
     return time ? `${duration(time)} a sample` : "–";
   };
+  const { remote } = stats;
+  const reading = [
+    cost("read"),
+    remote && `network ${number(remote.network_bytes_per_second / 2 ** 20)} MiB/s`,
+    remote?.hit_share != null && `cache ${percent(remote.recent_hit_share ?? remote.hit_share)}`,
+  ];
   const stages = [
-    ["Read", cost("read"), "read"],
+    ["Read", reading.filter(Boolean).join(" · "), "read"],
     ["Decode", cost("decode"), "decode"],
     ["Crop, resize", cost("augment"), "augment"],
     ["Augment", stats.stages.after_crop.samples ? cost("after_crop") : "with the crop"],

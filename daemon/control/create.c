@@ -74,7 +74,12 @@ static const struct fileset *files_found(const struct creation *creation)
 static bool has_same_files(const struct stream *stream, const struct creation *creation)
 {
     const struct fileset *found = files_found(creation);
-    return found && found->listing_hash == stream->spec->source->set.listing_hash;
+    const struct fileset *own = &stream->spec->source->set;
+    /* No listing shows whether such files have changed since a stream that is now idle saw them. */
+    bool doubtful = own->unversioned && list_empty(&stream->jobs) &&
+                    (stream->flow.intake->reads || now_ns() - stream->listed_at > GATHERING_NS);
+    return found && found->listing_hash == own->listing_hash && !doubtful &&
+           !own->account->saw_change && account_hash(found->account) == account_hash(own->account);
 }
 
 /* Whether to join a stream that is in use with no look at its files. */

@@ -1,6 +1,7 @@
 #include "daemon/control/preparation.h"
 
 #include "daemon/flow/ring.h"
+#include "io/storage/listing.h"
 
 struct preparation *preparation_new(struct service *service, struct api_call *call)
 {
@@ -46,7 +47,10 @@ static int take_step(struct preparation *preparation, struct error *err)
     preparation->listed = NULL;
     struct index_options options = { .state_dir = daemon->state_dir,
                                      .progress = &preparation->progress };
+    listed->set.abandoned = &preparation->abandoned;
     TRY(spec_new(config, listed, &options, &preparation->spec, err));
+    listed->set.abandoned = NULL;
+    remote_forget_listings(&listed->set);
     return ring_check_size(daemon->streams.host.memory_bytes, preparation->spec, err) < 0
                ? fail(err, EINVAL, "batch_size: %s", err->message)
                : 0;

@@ -3,11 +3,13 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "config/field_settings.h"
 #include "config/json_text.h"
 #include "daemon/flow/budget.h"
 #include "daemon/session/job.h"
 #include "echo/tune/advice.h"
+#include "io/storage/cache/folder.h"
 
 /* A week under auto may hold thousands of retunes. Stats show the latest, /echo shows all. */
 enum { RETUNES_IN_STATS = 16 };
@@ -82,6 +84,8 @@ json_t *report_status(struct daemon *daemon)
     set_count(memory, "rings", host->ring_bytes);
     set_count(memory, "store", store_bytes);
     set_count(memory, "read_ahead", read_bytes);
+    set_count(status, "cache_bytes", cache_used_bytes());
+    set_count(status, "cache_limit_bytes", cache_most_bytes());
     return status;
 }
 
@@ -213,10 +217,29 @@ static void add_choice(json_t *object, const struct stream *stream, const struct
     set_text(object, "at", echo_point_names[state->settings.point]);
 }
 
+static double recent_hit_share(const struct stream *stream)
+{
+    double fetched = average_or(&stream->meter.network_rate, 0),
+           cached = average_or(&stream->meter.cache_rate, 0);
+    return cache_is_on() && fetched + cached > 0 ? cached / (fetched + cached) : NAN;
+}
+
+static void add_network_advice(char *advice, size_t bytes, const struct stream *stream)
+{
+    double share = recent_hit_share(stream);
+    text_append(advice, bytes, "; the network gives %s a second, and ",
+                text_size((uint64_t)average_or(&stream->meter.network_rate, 0)).text);
+    if (!cache_is_on())
+        text_append(advice, bytes, "with --cache-dir later passes would come from a local disk");
+    else
+        text_append(advice, bytes, "the cache %.0f%% of what is read%s",
+                    share > 0 ? 100 * share : 0, cache_has_room(MIB) ? "" : ", as it is full");
+}
+
 /* Without a job, or too few steps, the figures are null. */
 static void add_verdict(json_t *object, const struct job *job, const struct supply *supply)
 {
-    char advice[ADVICE_BYTES] = "no trainer is attached";
+    char advice[2 * ADVICE_BYTES] = "no trainer is attached";
     const char *bottleneck = NULL;
     bool known = job && supply->pace.known;
     if (job) {
@@ -226,6 +249,8 @@ static void add_verdict(json_t *object, const struct job *job, const struct supp
             state ? echo_state_choice(state) : (struct echo_choice){ 1, AFTER_DECODE };
         bottleneck = bottleneck_names[supply_bottleneck(supply, choice)];
         advice_write(advice, supply, state);
+        if (known && job->stream->spec->source->set.has_urls && !strcmp(bottleneck, "read"))
+            add_network_advice(advice, sizeof advice, job->stream);
     }
     set_measured(object, "ratio", known ? supply_ratio(supply) : NAN);
     set_measured(object, "stall", job ? supply->pace.stall : NAN);
@@ -301,6 +326,22 @@ static void add_costs(json_t *stats, struct stream *stream, int64_t now)
     set_count(store, "limit_bytes", usage.limit_bytes);
 }
 
+static void add_remote(json_t *stats, const struct stream *stream)
+{
+    const struct fileset *set = &stream->spec->source->set;
+    json_t *remote = add_child(stats, "remote", set->has_urls ? json_object() : json_null());
+    if (!set->has_urls)
+        return;
+    uint64_t fetched = set->account->network_bytes, cached = set->account->cache_bytes;
+    set_count(remote, "requests", set->account->requests);
+    set_count(remote, "network_bytes", fetched);
+    set_count(remote, "cache_bytes", cached);
+    set_measured(remote, "hit_share",
+                 cache_is_on() ? (double)cached / (double)(cached + fetched) : NAN);
+    set_measured(remote, "recent_hit_share", recent_hit_share(stream));
+    set_measured(remote, "network_bytes_per_second", average_or(&stream->meter.network_rate, 0));
+}
+
 static void add_errors(json_t *stats, const struct bad_samples *record)
 {
     json_t *errors = add_child(stats, "errors", json_array());
@@ -339,6 +380,7 @@ json_t *report_stats(struct stream *stream)
     add_verdict(stats, worst, &worst_supply);
     add_totals(stats, &stream->flow.counts.taken);
     add_costs(stats, stream, now);
+    add_remote(stats, stream);
     json_object_set_new(stats, "jobs", jobs);
     json_object_set_new(stats, "trainers", trainers);
     add_errors(stats, &stream->flow.bad);

@@ -129,7 +129,7 @@ static void pump(struct intake *base)
     struct list requests;
     list_init(&requests);
     requeue_due_retries(intake, now);
-    while (base->in_flight < READER_DEPTH) {
+    while (base->in_flight < reader_depth(&base->flow->spec->source->set)) {
         struct list *queue = list_empty(&intake->urgent) ? &intake->ahead : &intake->urgent;
         struct random_read *read = LIST_FIRST(queue, struct random_read, base.queue_link);
         if (!read)

@@ -8,7 +8,6 @@
 #define ACTIVE_NS (5 * SECOND)
 #define LATE_NS (250 * MILLISECOND)
 enum {
-    MIN_READ_AHEAD = 2 * READER_DEPTH,
     LATE_STEPS = 4,
     SHARING_STEPS = 256, /* a job further behind than this goes on alone */
 };
@@ -194,7 +193,11 @@ static int plan_step(struct trainer *trainer, struct batch *batch)
 
 static uint64_t read_ahead_reads(const struct trainer *trainer)
 {
-    return MAX(MIN_READ_AHEAD, 2 * (uint64_t)trainer->plan.order.batch_size);
+    /* Shard readers keep their own reads in flight. */
+    unsigned depth = trainer->plan.order.in_shard_order
+                         ? READER_DEPTH
+                         : reader_depth(&spec_of(trainer)->source->set);
+    return 2 * (uint64_t)MAX(depth, trainer->plan.order.batch_size);
 }
 
 uint64_t trainer_read_window(const struct trainer *trainer)

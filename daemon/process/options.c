@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/location.h"
 #include "base/random.h"
+#include "base/text.h"
 #include "client/include/runtime_dir.h"
 #include "config/json_text.h"
 #include "config/setting.h"
@@ -27,6 +28,9 @@ static const char help[] =
     "  --threads N        workers (default: one for each available core)\n"
     "  --memory SIZE      for rings, read-ahead and echoes, such as 8G\n"
     "                     (default: a quarter of the machine's or the cgroup's)\n"
+    "  --cache-dir DIR    keep remote data on this disk (default: $ECHOD_CACHE_DIR, else none)\n"
+    "  --cache-size SIZE  at most this much (default: $ECHOD_CACHE_SIZE, else half of what is "
+    "free)\n"
     "  --idle-exit N      stop after N seconds with no trainer\n"
     "  --exit-with PID    stop when that process ends\n"
     "  --background       return once listening, and log to the runtime directory\n"
@@ -86,6 +90,8 @@ static const struct setting table[] = {
     { AT(exit_with), &setting_count, NULL, 1, .max = INT32_MAX },
     { AT(listen), &address, .max = 255 },
     { AT(group), &setting_text, .max = 255 },
+    { AT(cache_dir), &setting_text, .max = PATH_MAX - 1 },
+    { AT(cache_size), &setting_size, .min = 64 * KIB },
     { AT(tls_certificate), &setting_text, .max = PATH_MAX - 1 },
     { AT(tls_key), &setting_text, .max = PATH_MAX - 1 },
     { AT(allow), .type = &allow },
@@ -94,7 +100,7 @@ static const struct setting table[] = {
 };
 
 /* The first flags are the table's rows. */
-enum { TABLE_FLAGS = 8 };
+enum { TABLE_FLAGS = 10 };
 static const struct option flags[] = {
     { "runtime-dir", required_argument, NULL, 's' },
     { "state-dir", required_argument, NULL, 's' },
@@ -104,6 +110,8 @@ static const struct option flags[] = {
     { "exit-with", required_argument, NULL, 's' },
     { "listen", required_argument, NULL, 's' },
     { "group", required_argument, NULL, 's' },
+    { "cache-dir", required_argument, NULL, 's' },
+    { "cache-size", required_argument, NULL, 's' },
     { "check", no_argument, NULL, 'k' },
     { "background", no_argument, NULL, 'b' },
     { "config", required_argument, NULL, 'c' },
@@ -137,15 +145,53 @@ int options_read_config(struct options *options, struct error *err)
                : 0;
 }
 
-static int apply_flag(struct options *options, size_t index, const char *text, struct error *err)
+static int apply_text(struct options *options, size_t index, const char *name, const char *text,
+                      struct error *err)
 {
-    char name[32];
-    snprintf(name, sizeof name, "--%s", flags[index].name);
     json_auto_t *value = json_string_nocheck(text);
     if (!value)
         return fail_memory(err);
     return table[index].type->parse(&table[index], value, (char *)options + table[index].offset,
                                     name, err);
+}
+
+static int apply_flag(struct options *options, size_t index, const char *text, struct error *err)
+{
+    char name[32];
+    snprintf(name, sizeof name, "--%s", flags[index].name);
+    return apply_text(options, index, name, text, err);
+}
+
+static int apply_variable(struct options *options, const char *option, const char *name,
+                          struct error *err)
+{
+    const char *text = getenv(name);
+    size_t index = 0;
+    while (strcmp(table[index].name, option) != 0)
+        index++;
+    return text && *text ? apply_text(options, index, name, text, err) : 0;
+}
+
+/* The path is made whole here, as the daemon may leave its working directory. */
+static int choose_cache(struct options *options, bool from_config, struct error *err)
+{
+    if (!*options->cache_dir)
+        TRY(apply_variable(options, "cache_dir", "ECHOD_CACHE_DIR", err));
+    if (!*options->cache_dir && options->cache_size)
+        return fail(err, EINVAL, "the cache has a size but no folder; set --cache-dir");
+    if (*options->cache_dir && !options->cache_size)
+        TRY(apply_variable(options, "cache_size", "ECHOD_CACHE_SIZE", err));
+    if (!*options->cache_dir || *options->cache_dir == '/')
+        return 0;
+    if (*options->cache_dir == '~')
+        return fail(err, EINVAL, "%s: write out the cache's folder, as only a shell expands ~",
+                    options->cache_dir);
+    AUTO_FREE char *start = from_config ? strdup(options->config_dir) : getcwd(NULL, 0),
+                   *whole = start ? text_format("%s/%s", start, options->cache_dir) : NULL;
+    if (!whole)
+        return fail(err, errno, "%s: %m", options->cache_dir);
+    snprintf(options->cache_dir, sizeof options->cache_dir, "%s", whole);
+    return 0;
 }
 
 /* The default directory serves all of a user's daemons, so each has a file of its own there, and
@@ -214,9 +260,13 @@ int options_parse(int argc, char **argv, struct options *options, struct error *
         return fail(err, EINVAL, "--check: name the file with --config");
     if (options->config_path)
         TRY(options_read_config(options, err));
-    for (size_t i = 0; i < TABLE_FLAGS; i++)
+    bool cache_from_config = *options->cache_dir;
+    for (size_t i = 0; i < TABLE_FLAGS; i++) {
         if (given[i])
             TRY(apply_flag(options, i, given[i], err));
+        cache_from_config &= !given[i] || strcmp(table[i].name, "cache_dir") != 0;
+    }
+    TRY(choose_cache(options, cache_from_config, err));
     apply_defaults(options);
     return 0;
 }

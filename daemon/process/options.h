@@ -8,10 +8,10 @@
 #include "base/error.h"
 
 struct options {
-    char runtime_dir[PATH_MAX], state_dir[PATH_MAX];
+    char runtime_dir[PATH_MAX], state_dir[PATH_MAX], cache_dir[PATH_MAX];
     char listen[256], group[256], tls_certificate[PATH_MAX], tls_key[PATH_MAX];
     uint32_t threads;
-    uint64_t memory;
+    uint64_t memory, cache_size;
     uint32_t idle_exit, exit_with;
     bool background, check;
     struct strings allow;

@@ -62,6 +62,9 @@ void measure_update(struct stream_meter *meter, int64_t now)
     update_mean(&meter->redecode, now, (double)counts->redecodes, counts->echoes);
     average_update_rate(&meter->read_rate, now, (double)intake->reads);
     average_update_rate(&meter->byte_rate, now, (double)intake->inputs.bytes);
+    const struct account *account = meter->flow->spec->source->set.account;
+    average_update_rate(&meter->network_rate, now, (double)account->network_bytes);
+    average_update_rate(&meter->cache_rate, now, (double)account->cache_bytes);
     average_update_rate(&meter->host->work_rate, now, (double)meter->flow->host->work_ns / SECOND);
     LIST_EACH (struct job_meter, job, &meter->jobs, link) {
         average_update_rate(&job->fresh_rate, now, (double)job->ranks->totals.fresh);

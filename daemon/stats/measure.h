@@ -19,7 +19,7 @@ struct stream_meter {
     int64_t updated_at;
     struct average read, stages[WORK_KINDS], single_decode; /* seconds for one sample */
     struct average union_ratio, reread, redecode;
-    struct average read_rate, byte_rate;
+    struct average read_rate, byte_rate, network_rate, cache_rate;
     double slowest_read; /* of a source that is read through buffers, fading */
     int64_t warned_at;
 };

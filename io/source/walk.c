@@ -1,26 +1,8 @@
 #include "io/source/walk.h"
 
-#include "base/file.h"
+#include "io/storage/storage.h"
 
 enum { TOUR_START = 16 };
-
-static int read_extent(const struct source *source, const struct extent *extent, uint8_t *out,
-                       struct error *err)
-{
-    const char *path = source->set.paths.items[extent->file];
-    if (!extent->length)
-        return 0;
-    AUTO_CLOSE int fd = fileset_open(&source->set, path, err);
-    TRY(fd);
-    for (uint32_t done = 0, run; done < extent->length; done += run) {
-        uint64_t offset;
-        run = extent_run(extent, done, &offset);
-        int code = -file_read_at(fd, out + done, run, offset);
-        if (code)
-            return fileset_fail_access(path, code, err);
-    }
-    return 0;
-}
 
 int walk_read(const struct source *source, uint64_t index, struct record **out, struct error *err)
 {
@@ -31,7 +13,9 @@ int walk_read(const struct source *source, uint64_t index, struct record **out, 
     (*out)->file = extent.file;
     (*out)->number = raw_sample_at(source, index, NULL, 0).number;
     (*out)->id = index;
-    int result = read_extent(source, &extent, (*out)->bytes, err);
+    int result =
+        storage_read_extent(&(struct input_context){ .set = &source->set, .impatient = true },
+                            &extent, source->files_per_sample, (*out)->bytes, err);
     if (result < 0)
         record_release(out);
     return result;

@@ -36,6 +36,7 @@ struct fileset {
     size_t capacity, known_files; /* a format may empty `paths`, and add others */
     bool has_urls;
     bool unversioned; /* a file may change on its server, and `listing_hash` wouldn't show it */
+    const atomic_bool *abandoned; /* while it is built, stops reads that have no `stop`; or null */
     struct account *account;
     struct fileset_shared *shared;
 };

@@ -21,7 +21,7 @@ static int cover(const struct fileset *set, const char *prefix, bool deep, struc
     TRY(access_check(set->allow, prefix, err));
     if (catalog_covers(catalog, prefix, deep))
         return 0;
-    struct requester requester = { set->account, NULL, PATIENCE_SHORT };
+    struct requester requester = { set->account, set->abandoned, PATIENCE_SHORT };
     int result = protocol_of(prefix)->list(&requester, prefix, deep, catalog, err);
     catalog_sort(catalog);
     if (result < 0) {

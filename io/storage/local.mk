@@ -12,4 +12,3 @@ libcore_a_SOURCES += \
 	%D%/remote/shell.c %D%/remote/shell.h %D%/remote/transfer.c %D%/remote/transfer.h \
 	%D%/remote/url.c %D%/remote/url.h %D%/remote/version.c %D%/remote/version.h %D%/remote/xml.c \
 	%D%/remote/xml.h
-CORE_LIBS += -lcrypto -lexpat

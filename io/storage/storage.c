@@ -37,7 +37,9 @@ static const struct storage *storage_of(const char *location)
 static struct file_ref ref_of(const struct input_context *context, uint32_t file)
 {
     const struct fileset *set = context->set;
-    return (struct file_ref){ *context, fileset_location(set, file), set->paths.items[file],
+    struct input_context stoppable = *context;
+    stoppable.stop = context->stop ? context->stop : set->abandoned;
+    return (struct file_ref){ stoppable, fileset_location(set, file), set->paths.items[file],
                               &set->files[file], true };
 }
 
@@ -149,9 +151,11 @@ static int side_init(struct side *side, const struct fileset *set, const char *l
     TRY(access_check(set->allow, location, err));
     side->shown = location_redact(location);
     side->file.version = fileset_listed_version(set, location);
-    side->ref = (struct file_ref){
-        { .set = set, .impatient = true }, location, side->shown, &side->file, false
-    };
+    side->ref = (struct file_ref){ { .set = set, .stop = set->abandoned, .impatient = true },
+                                   location,
+                                   side->shown,
+                                   &side->file,
+                                   false };
     if (!side->shown)
         return fail_memory(err);
     pthread_mutex_lock(&set->shared->catalog_lock);

@@ -49,6 +49,8 @@ class Daemon:
         memory: int | str | None = None,
         runtime_dir: str | os.PathLike[str] | None = None,
         listen: str | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_size: int | str | None = None,
     ) -> None:
         self._scratch = Path(tempfile.mkdtemp(prefix="echod-"))
         self.runtime_dir = os.path.abspath(runtime_dir or self._scratch)
@@ -57,6 +59,8 @@ class Daemon:
             "threads": threads,
             "memory": memory,
             "listen": listen,
+            "cache-dir": cache_dir and os.path.expanduser(cache_dir),
+            "cache-size": cache_size,
             "exit-with": os.getpid(),
         }
         command = [_programs.find("echod"), f"--runtime-dir={self.runtime_dir}"]

@@ -75,6 +75,15 @@ static void create(int lock, const struct cache_name *name, struct header header
         cache_folder_remove(lock, name);
 }
 
+/* An entry that was made when room was short starts over, once it can be whole or twice as large.
+ */
+static bool could_grow(int lock, const struct cache_entry *entry, uint64_t size)
+{
+    uint64_t lacking = file_bytes(size) - file_bytes(entry->kept_bytes);
+    return lacking &&
+           cache_folder_make_room(lock, lacking) >= MIN(lacking, file_bytes(entry->kept_bytes));
+}
+
 struct cache_entry cache_entry_open(const struct cache_name *name, const struct version *version)
 {
     struct cache_entry entry = { .fd = -1 };
@@ -82,13 +91,17 @@ struct cache_entry cache_entry_open(const struct cache_name *name, const struct 
                              .format_version = ENTRY_VERSION,
                              .block_bytes = CACHE_BLOCK_BYTES,
                              .size = version->size };
-    if (!digest_text(version->mark, header.mark) || adopt(cache_folder_open(name), &header, &entry))
+    if (!digest_text(version->mark, header.mark) ||
+        (adopt(cache_folder_open(name), &header, &entry) && entry.kept_bytes == header.size))
         return entry;
     int lock = cache_folder_lock();
     if (lock < 0)
         return entry;
-    if (!adopt(cache_folder_open(name), &header, &entry))
+    cache_entry_close(&entry);
+    if (!adopt(cache_folder_open(name), &header, &entry) || could_grow(lock, &entry, header.size)) {
+        cache_entry_close(&entry);
         create(lock, name, header, &entry);
+    }
     cache_folder_unlock(lock);
     return entry;
 }

@@ -90,6 +90,14 @@ void account_free(struct account *account)
     free(account);
 }
 
+uint64_t account_hash(const struct account *account)
+{
+    uint64_t hash = 0;
+    for (size_t i = 0; i < account->variables.count; i++)
+        hash += random_key_text(0, account->variables.items[i]);
+    return hash;
+}
+
 static bool hides(const struct account *account, const char *variable)
 {
     /* The daemon's endpoint for S3 would otherwise beat the job's general one. */

@@ -28,6 +28,7 @@ struct account {
     bool has_keys;
     time_t renew_at;
 
+    atomic_bool saw_change; /* a file is no longer the one that was first read */
     atomic_uint_fast64_t network_bytes, cache_bytes, requests;
 };
 
@@ -36,6 +37,8 @@ struct account {
 struct account *account_new(const struct strings *headers, const struct strings *allow,
                             const struct strings *variables);
 void account_free(struct account *account);
+/* Of the variables, so that streams with other credentials are kept apart. */
+uint64_t account_hash(const struct account *account);
 /* The stream's value, else the daemon's. Null where it is unset or empty. */
 const char *account_variable(const struct account *account, const char *name);
 /* The environment for a command. Free only the array. */

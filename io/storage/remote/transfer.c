@@ -118,8 +118,10 @@ static int check_version(struct transfer *transfer, uint64_t size, bool ranges)
 {
     const char *tag = headers_find(&transfer->reply.headers, "ETag"),
                *date = headers_find(&transfer->reply.headers, "Last-Modified");
-    if (transfer->version && version_contradicts(transfer->version, size, tag, date))
+    if (transfer->version && version_contradicts(transfer->version, size, tag, date)) {
+        transfer->request.requester.account->saw_change = true;
         return ESTALE;
+    }
     if (!transfer->version && !(transfer->version = version_of_reply(size, tag, date, ranges)))
         return ENOMEM;
     transfer->end = MIN(MIN(transfer->end, size), transfer->version->size);
