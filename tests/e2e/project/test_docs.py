@@ -18,7 +18,7 @@ MAKEFILES = [
 FOLDERS = {"debian", "docs", "systemd", ".ci", *(mk.parts[len(ROOT.parts)] for mk in MAKEFILES)}
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.S | re.M)
 # Those of other programs that the manual shows.
-FOREIGN_FLAGS = {"cflags", "libs", "quiet", "sort", "unix-socket", "user", "nproc-per-node"}
+FOREIGN_FLAGS = {"cflags", "libs", "ntasks", "pty", "quiet", "sort", "unix-socket", "user"}
 
 
 def texts(*patterns):
@@ -32,6 +32,7 @@ def files_under(folder):
 PATHS = {f"/{path.relative_to(ROOT)}" for folder in FOLDERS for path in files_under(folder)}
 PATHS |= {f"/{path.name}" for path in ROOT.iterdir()}
 RULES = "\n".join(path.read_text() for path in (ROOT / "Makefile.am", *MAKEFILES))
+PATHS |= {f"/{word}" for line in re.findall(r"_PROGRAMS .*", RULES) for word in line.split()}
 TARGETS = {"all", "check", "install", *re.findall(r"^([\w-]+):", RULES, re.M)}
 
 
