@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "daemon/flow/budget.h"
 #include "daemon/flow/pump.h"
+#include "daemon/process/machine.h"
 
 static void run_task(void *renderer, struct task *task)
 {
@@ -63,11 +64,14 @@ static int start(struct daemon *daemon, struct error *err)
     TRY(reader_choose_backend(&host->read_backend, err));
     for (enum mail_kind kind = 0; kind < MAIL_KINDS; kind++)
         TRY(open_mailbox(daemon, kind, err));
+    host->machine_bytes = machine_memory_bytes();
+    image_room_init(&daemon->image_room, host->memory_bytes, host->machine_bytes);
     daemon->renderers = calloc(host->threads, sizeof *daemon->renderers);
     if (!daemon->renderers)
         return fail_memory(err);
     for (unsigned i = 0; i < host->threads; i++) {
-        daemon->renderers[i] = renderer_new(daemon->isa, budget_worker_bytes(host));
+        daemon->renderers[i] =
+            renderer_new(daemon->isa, budget_worker_bytes(host), &daemon->image_room);
         if (!daemon->renderers[i])
             return fail_memory(err);
     }

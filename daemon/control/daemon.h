@@ -12,6 +12,7 @@ struct daemon {
 
     struct streams streams;
     struct listener listener;
+    struct image_room image_room;
     void **renderers; /* one for each worker */
     struct mail_watch {
         struct watch watch;

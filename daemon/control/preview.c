@@ -248,12 +248,12 @@ static int describe(struct preview *preview, json_t **reply, struct error *err)
     return 0;
 }
 
-static int make(struct preview *preview, enum isa isa, json_t **reply, struct error *err)
+static int make(struct preview *preview, struct daemon *daemon, json_t **reply, struct error *err)
 {
     size_t slot_bytes = preview->spec->layout.slot_bytes;
     preview->slot.memory = mmap(NULL, slot_bytes, PROT_READ | PROT_WRITE,
                                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    preview->renderer = renderer_new(isa, 0);
+    preview->renderer = renderer_new(daemon->isa, MIB, &daemon->image_room);
     preview->store = store_new();
     int result = preview->slot.memory != MAP_FAILED && preview->renderer && preview->store
                      ? describe(preview, reply, err)
@@ -287,7 +287,7 @@ int service_preview(struct daemon *daemon, const struct api_call *call, json_t *
     loop_unlock(daemon->loop);
     if (result != 0)
         return result;
-    result = make(&preview, daemon->isa, reply, err);
+    result = make(&preview, daemon, reply, err);
     loop_lock(daemon->loop);
     stream->flow.holds--;
     flow_wake(&stream->flow);

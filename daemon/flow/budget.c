@@ -1,6 +1,7 @@
 #include "daemon/flow/budget.h"
 
 #include "base/invariant.h"
+#include "base/text.h"
 #include "daemon/flow/trainer.h"
 
 #define STAYS_HUNGRY_NS (30 * SECOND)
@@ -8,6 +9,8 @@
 #define WORKERS_PART 32
 #define MIN_WORKER_BYTES (2 * MIB)
 #define GROWING_ROOM_BYTES (16 * MIB)
+/* For the bookkeeping of reads that await an echo, however short memory is. */
+#define LEAST_WAITING_BYTES (16 * KIB)
 /* The most of a stream's memory that its JPEG landmarks may take. */
 #define LANDMARKS_PART 4
 #define IDLE_LANDMARKS_PART 32
@@ -38,6 +41,89 @@ static size_t read_ahead_bytes(const struct flow *flow)
     return reads * spec_mean_bytes(flow->spec) / 4 * 5;
 }
 
+/* The reads of the steps that are planned or read ahead. Without random access, also the shuffle
+ * buffer, and the records that await an echo. */
+static size_t fixed_bytes(const struct flow *flow, const struct order *order,
+                          const struct echo_settings *echo)
+{
+    const struct intake_ops *intake = flow->intake->ops;
+    size_t reads = (size_t)(STEPS_AHEAD + 2) * order->batch_size;
+    size_t rows = (size_t)WIRE_MAX_SLOTS * order->batch_size * sizeof(struct row);
+    if (intake->in_trainers)
+        return rows;
+    if (intake->random_access)
+        return rows + reads * shared_read_overhead_bytes(flow);
+    if (order->shuffled && echo->factor != FACTOR_ONE)
+        reads += MIN(echo->buffer, order_part(order));
+    return rows + reads * (shared_read_overhead_bytes(flow) + spec_mean_bytes(flow->spec)) +
+           intake->rank_bytes(flow->intake, order);
+}
+
+/* Trainers of one rank share their reads, so that rank counts once, or with `before` not at all. */
+static bool has_rank(const struct flow *flow, const struct order *order,
+                     const struct trainer *before)
+{
+    LIST_EACH (const struct trainer, trainer, &flow->trainers, flow_link) {
+        if (trainer == before)
+            break;
+        if (trainer->ranks && trainer->plan.order.rank == order->rank &&
+            trainer->plan.order.world_size == order->world_size)
+            return true;
+    }
+    return false;
+}
+
+static size_t fixed_bytes_of(const struct flow *flow)
+{
+    size_t bytes = 0;
+    LIST_EACH (const struct trainer, trainer, &flow->trainers, flow_link)
+        if (trainer->ranks && !has_rank(flow, &trainer->plan.order, trainer))
+            bytes += fixed_bytes(flow, &trainer->plan.order, &ranks_echo(trainer->ranks)->settings);
+    return bytes;
+}
+
+int budget_admit(const struct flow *flow, const struct order *order,
+                 const struct echo_settings *echo, const struct caller *caller, struct error *err)
+{
+    const struct host *host = flow->host;
+    size_t need = has_rank(flow, order, NULL) ? 0 : fixed_bytes(flow, order, echo);
+    size_t own = 0, others = host->ring_bytes;
+    LIST_EACH (const struct flow, each, &host->flows, link)
+        *(each->lane.user == caller->user ? &own : &others) += fixed_bytes_of(each);
+    size_t all =
+        caller->admin ? MAX(host->memory_bytes, host->machine_bytes / 3 * 2) : host->memory_bytes;
+    size_t room = caller_share(caller, all - MIN(others, all));
+    room -= MIN(own, room);
+    if (need <= room)
+        return 0;
+    return fail(err, ENOMEM,
+                "each rank needs about %s for its reads, but the daemon can spare %s; give it more "
+                "memory, or lower %s",
+                text_size(need).text, text_size(room).text,
+                flow->intake->ops->random_access
+                    ? "batch_size"
+                    : "shuffle_buffer, batch_size or the echo's buffer");
+}
+
+bool budget_describe_excess(const struct flow *flow, struct error *what)
+{
+    size_t needed = flow->host->ring_bytes + flow->share.fixed_bytes;
+    if (!flow->share.fixed_bytes || needed <= flow->host->memory_bytes)
+        return false;
+    error_set(what, ENOMEM,
+              "this stream's reads and the rings need about %s, which is more than the --memory of "
+              "%s and leaves nothing for echoes",
+              text_size(needed).text, text_size(flow->host->memory_bytes).text);
+    return true;
+}
+
+/* What the reads take beyond the fixed part, as they await their echoes. */
+static size_t waiting_bytes(const struct flow *flow)
+{
+    size_t all = shared_reads_overhead_bytes(flow);
+    return all - MIN(flow->share.fixed_bytes, all);
+}
+
 size_t budget_results_bytes(const struct flow *flow)
 {
     size_t bytes = 0;
@@ -61,7 +147,7 @@ static size_t demand_of(struct flow *flow, int64_t now)
     if (share->short_at && now - share->short_at < STAYS_HUNGRY_NS)
         return SIZE_MAX;
     return (usage.mapped_bytes + budget_results_bytes(flow)) / 4 * 5 + GROWING_ROOM_BYTES +
-           4 * read_ahead_bytes(flow) + shared_reads_overhead_bytes(flow) +
+           4 * read_ahead_bytes(flow) + 2 * waiting_bytes(flow) +
            LANDMARKS_PART * landmark_bytes(flow);
 }
 
@@ -150,7 +236,9 @@ static void apply_quota(struct flow *flow, int64_t now)
             MIN(quota / LANDMARKS_PART,
                 flow->share.demand == SIZE_MAX ? landmark_table->bytes : SIZE_MAX);
     quota -= flow->intake->record_quota;
-    quota -= MIN(shared_reads_overhead_bytes(flow) + landmark_bytes(flow), quota);
+    flow->share.most_reads = (flow->share.fixed_bytes + MAX(quota / 2, LEAST_WAITING_BYTES)) /
+                             shared_read_overhead_bytes(flow);
+    quota -= MIN(waiting_bytes(flow) + landmark_bytes(flow), quota);
     quota -= grant_to_workers(flow, quota);
     if (quota / 5 * 4 > store_usage(flow->store).limit_bytes)
         flow->counts.misses_outdated = true;
@@ -163,8 +251,9 @@ static void apply_quota(struct flow *flow, int64_t now)
 static void rebalance(struct host *host)
 {
     int64_t now = host_now(host);
-    size_t in_use = 0, idle_bytes = 0;
+    size_t in_use = 0, idle_bytes = 0, fixed = 0;
     LIST_EACH (struct flow, flow, &host->flows, link) {
+        fixed += flow->share.fixed_bytes = fixed_bytes_of(flow);
         flow->share.demand = demand_of(flow, now);
         flow->share.quota = 0;
         in_use += flow->share.demand > 0;
@@ -175,7 +264,7 @@ static void rebalance(struct host *host)
     }
     size_t beside_rings = host->memory_bytes - MIN(host->ring_bytes, host->memory_bytes);
     size_t shared = beside_rings;
-    shared -= MIN(host->memory_bytes / WORKERS_PART + idle_bytes, shared);
+    shared -= MIN(host->memory_bytes / WORKERS_PART + idle_bytes + fixed, shared);
     size_t spare = fill_quotas(host, shared) / MAX(in_use, 1), quotas = 0, rings = 0;
     LIST_EACH (struct flow, flow, &host->flows, link) {
         flow->share.quota += flow->share.demand ? spare : 0;

@@ -24,14 +24,16 @@ struct flow_counts {
     struct totals taken;
     struct work work;
     uint64_t echoes, rereads, redecodes;
-    uint64_t refused_results; /* steps in which trainers' own workers lacked room */
+    uint64_t refused_results; /* times that reads or trainers' own workers lacked room */
     bool misses_outdated;     /* memory or settings have changed, so past misses predict nothing */
 };
 
 /* Only budget.c writes it. */
 struct memory_share {
     size_t demand, quota, landmark_bytes_seen;
-    size_t siblings; /* its user's streams that want more, itself included */
+    size_t fixed_bytes; /* that its trainers can't do without, besides their rings */
+    size_t most_reads;  /* beyond these, none is kept for an echo if it can be read again */
+    size_t siblings;    /* its user's streams that want more, itself included */
     uint64_t refusals_seen;
     int64_t short_at;
 };

@@ -16,7 +16,7 @@ struct host {
     struct mailbox mailboxes[MAIL_KINDS];
     struct list flows; /* ended ones stay until their last trainer and task are gone */
 
-    size_t memory_bytes;
+    size_t memory_bytes, machine_bytes;
     struct list rings;
     size_t ring_bytes; /* more than the memory while a ring waits for the room of one it replaces */
     struct timer rebalance;

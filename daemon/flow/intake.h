@@ -43,6 +43,8 @@ struct intake_ops {
     const struct error *(*failure)(const struct claims *claims);
     /* Memory that it takes, besides the reads' records. */
     size_t (*buffer_bytes)(const struct intake *intake);
+    /* The most of that which one rank makes it take. */
+    size_t (*rank_bytes)(const struct intake *intake, const struct order *order);
     /* Adds to the message what a trainer that has waited long is waiting for, if it can tell. */
     bool (*explain_wait)(const struct intake *intake, struct error *what);
 };

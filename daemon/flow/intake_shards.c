@@ -270,14 +270,24 @@ static void pump(struct intake *intake)
     }
 }
 
-static size_t buffer_bytes(const struct intake *intake)
+static size_t rank_bytes(const struct intake *intake, const struct order *order)
 {
     const struct stream_spec *spec = intake->flow->spec;
-    size_t records = spec->config->mode == MODE_TRAIN ? spec->config->shuffle_buffer : 0;
+    size_t records = order->shuffled ? spec->config->shuffle_buffer : 0;
     if (spec->source->samples)
-        records = MIN(records, spec->source->samples);
-    return list_length(cursors_of(intake)) *
-           (records * spec_mean_bytes(spec) + SHARD_QUEUE_BYTES * 2 * LANES);
+        records = MIN(records, divide_up(spec->source->samples, order->world_size));
+    size_t queue = SHARD_QUEUE_BYTES;
+    if (spec->source->total_bytes)
+        queue = MIN(queue, spec->source->total_bytes);
+    return records * spec_mean_bytes(spec) + queue * 2 * LANES;
+}
+
+static size_t buffer_bytes(const struct intake *intake)
+{
+    size_t bytes = 0;
+    LIST_EACH (const struct cursor, cursor, cursors_of(intake), link)
+        bytes += rank_bytes(intake, &cursor->order);
+    return bytes;
 }
 
 static bool explain_wait(const struct intake *intake, struct error *what)
@@ -302,5 +312,6 @@ const struct intake_ops intake_shards = {
     .leave = leave,
     .failure = failure,
     .buffer_bytes = buffer_bytes,
+    .rank_bytes = rank_bytes,
     .explain_wait = explain_wait,
 };

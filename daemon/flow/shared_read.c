@@ -160,6 +160,7 @@ void claim_request_row(struct claim *claim, struct row *row)
 {
     ASSERT(claim->planned && claim->pending & use_bit(row->render.use));
     row->claim = claim;
+    claim->rows++;
     list_append(&claim->shared->waiting, &row->render.link);
     shared_read_advance(claim->shared);
 }
@@ -235,6 +236,18 @@ void shared_read_advance(struct shared_read *shared)
                                    true);
 }
 
+/* Even a read that keeps nothing takes memory. Its next use can make it anew. */
+static bool gives_way(const struct claim *claim)
+{
+    struct flow *flow = claim->shared->flow;
+    if (claim->rows || !flow->intake->ops->random_access ||
+        flow->reads_by_key.count <= flow->share.most_reads)
+        return false;
+    flow->counts.refused_results++;
+    flow_note_shortage(flow);
+    return true;
+}
+
 static void finish_row(struct row *row)
 {
     struct claim *claim = row->claim;
@@ -242,7 +255,8 @@ static void finish_row(struct row *row)
     if (claim) {
         ASSERT(claim->pending & use_bit(row->render.use));
         claim->pending &= ~use_bit(row->render.use);
-        if (!claim->pending)
+        claim->rows--;
+        if (!claim->pending || gives_way(claim))
             claim_free(claim);
     }
     batch_finish_row(row);
@@ -403,12 +417,16 @@ void shared_reads_trim(struct flow *flow)
             trim(shared);
 }
 
+size_t shared_read_overhead_bytes(const struct flow *flow)
+{
+    /* Each has a claim, a few slots in maps, and the store's notes on its blocks. */
+    return read_bytes(flow) + 4 * sizeof(struct claim) + 2 * sizeof(struct store_block);
+}
+
 size_t shared_reads_overhead_bytes(const struct flow *flow)
 {
     const struct intake *intake = flow->intake;
-    /* Each has a claim, a few slots in maps, and the store's notes on its blocks. */
-    const size_t companions = 4 * sizeof(struct claim) + 2 * sizeof(struct store_block);
-    return flow->reads_by_key.count * (read_bytes(flow) + companions) +
+    return flow->reads_by_key.count * shared_read_overhead_bytes(flow) +
            (intake->ops->random_access ? 0 : intake->record_bytes) +
            (intake->ops->buffer_bytes ? intake->ops->buffer_bytes(intake) : 0);
 }

@@ -48,13 +48,15 @@ struct claims {
 };
 
 /* One trainer's interest in a shared read. It starts as a forecast, is planned with its first row,
- * and is freed with its last row or when the trainer drops its claims. */
+ * and is freed with its last row, when the trainer drops its claims, or between rows for lack of
+ * memory. */
 struct claim {
     struct list link;
     struct shared_read *shared;
     struct claims *owner;
     uint64_t read;
     bool planned;
+    uint32_t rows; /* that wait for it or are at a worker */
     uint8_t point;
     uint64_t pending;   /* the uses not yet delivered */
     uint64_t rendering; /* those of them that a worker has */
@@ -84,5 +86,7 @@ void shared_read_fail(struct shared_read *shared, const struct error *err);
 void shared_reads_receive(struct list *tasks);
 /* Releases what no claim needs any more, or what the store wants back. */
 void shared_reads_trim(struct flow *flow);
+/* The memory that one takes, without its record and what the store keeps. */
+size_t shared_read_overhead_bytes(const struct flow *flow);
 /* The memory that they take outside the store and the quota for reading ahead. */
 size_t shared_reads_overhead_bytes(const struct flow *flow);

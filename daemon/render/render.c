@@ -233,19 +233,23 @@ void render_run(struct renderer *renderer, struct render *render)
             sample_blame(&renderer->sample, &err);
         render->failure = strdup(err.message);
     }
-    if (render->decoded) {
+    if (render->decoded)
         sample_release(&renderer->sample);
+    if (render->decoded || renderer->room_bytes)
         trim_scratch(renderer, renderer->keep_bytes);
-    }
+    if (renderer->room_bytes)
+        image_room_return(renderer->room, renderer->room_bytes);
+    renderer->room_bytes = 0;
 }
 
-struct renderer *renderer_new(enum isa isa, size_t keep_bytes)
+struct renderer *renderer_new(enum isa isa, size_t keep_bytes, struct image_room *room)
 {
     struct renderer *renderer = calloc(1, sizeof *renderer);
     if (!renderer)
         return NULL;
     renderer->augmenter.resizer.isa = isa;
     renderer->keep_bytes = keep_bytes;
+    renderer->room = room;
     renderer->decoder = image_decoder_new(isa);
     if (!renderer->decoder) {
         free(renderer);

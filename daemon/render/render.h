@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "base/cpu.h"
+#include "daemon/render/image_room.h"
 #include "daemon/render/kept.h"
 #include "echo/plan/order.h"
 
@@ -57,9 +58,9 @@ struct render {
 /* Working memory and codecs. It belongs to one thread, and holds nothing of any stream. */
 struct renderer;
 
-/* Working memory for an image of more than `keep_bytes` is freed right after it.
- * Returns null when memory runs out. */
-struct renderer *renderer_new(enum isa isa, size_t keep_bytes);
+/* Working memory for an image of more than `keep_bytes` is taken from the room, if there
+ * is one, and freed right after it. Returns null when memory runs out. */
+struct renderer *renderer_new(enum isa isa, size_t keep_bytes, struct image_room *room);
 void renderer_free(struct renderer *renderer);
 void render_run(struct renderer *renderer, struct render *render);
 /* What a list of rows asks for. */

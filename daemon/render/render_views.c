@@ -1,5 +1,6 @@
 /* Draws and applies one use's augmentation of each image and mask. */
 #include "base/invariant.h"
+#include "base/text.h"
 #include "daemon/render/rendering.h"
 
 enum { ALIGNMENT = 64 };
@@ -63,12 +64,45 @@ static int draw_leader(struct rendering *rendering, const struct view *view, enu
     return spec_check_shape(rendering->spec, view, recipe->width, recipe->height, rendering->err);
 }
 
+/* Enough for the decoded image, and for the two or three results of stages that exist at once. */
+static size_t working_bytes(const struct recipe *recipe, const struct image_info *info)
+{
+    size_t largest = 0;
+    for (const struct stage *stage = recipe->stages; stage < recipe->stages + recipe->count;
+         stage++)
+        largest = MAX(largest, stage->type->apply ? region_bytes(stage->window, 3) : 0);
+    if (!info)
+        return 3 * largest;
+    /* Decoders that can't go column by column keep the whole image, or its coefficients. */
+    size_t whole = info->column_step ? 0 : (size_t)info->width * (size_t)info->height * 6;
+    return 3 * largest + whole + (size_t)info->width * (size_t)info->height * 3;
+}
+
+static int take_room(struct rendering *rendering, const struct image_info *info)
+{
+    struct renderer *renderer = rendering->renderer;
+    struct image_room *room = renderer->room;
+    size_t bytes = room ? working_bytes(&renderer->recipe, info) : 0;
+    if (bytes <= MAX(renderer->keep_bytes, renderer->room_bytes))
+        return 0;
+    if (bytes > (rendering->spec->source->set.allow ? room->most_user_bytes : room->most_bytes))
+        return fail(rendering->err, ENOMEM,
+                    "decoding and augmenting it takes about %s, which the daemon can't spare; give "
+                    "it more memory, or use smaller images or sizes",
+                    text_size(bytes).text);
+    /* Waiting while holding some could make two workers wait for each other. */
+    image_room_return(room, renderer->room_bytes);
+    image_room_take(room, renderer->room_bytes = bytes);
+    return 0;
+}
+
 int rendering_draw(struct rendering *rendering, const struct view *view, enum part part,
                    unsigned use, const struct image_info *info)
 {
     const struct field_config *field = rendering_field(rendering, view);
     struct recipe *recipe = &rendering->renderer->recipe;
     TRY(draw_leader(rendering, view->leader, part, use, info));
+    TRY(take_room(rendering, info));
     if (field->kind == FIELD_MASK)
         recipe_for_mask(recipe,
                         field->mask_filter == MASK_BY_CENTRE ? MASK_NEAREST_EXACT : MASK_NEAREST,

@@ -11,6 +11,8 @@ struct renderer {
     struct augmenter augmenter;
     struct scratch pixels, crops, box_memory;
     size_t keep_bytes;
+    struct image_room *room; /* or null */
+    size_t room_bytes;       /* that it holds for the present sample */
     struct sample sample;
     struct recipe recipe;
     struct boxes boxes;

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "config/json_text.h"
+#include "daemon/flow/budget.h"
 
 /* A process that is about to leave its place may take it anew. Then `replaced` is its ring. */
 static int check_rank_is_free(struct stream *stream, const char *name, uint32_t rank,
@@ -184,6 +185,9 @@ static int join(struct request *request, const struct attach_request *asked, str
         return fail_memory(err);
     int result =
         exists ? check_joining(job, &request->order, &request->own, err) : begin(job, request, err);
+    if (result == 0)
+        result = budget_admit(&request->stream->flow, &request->order,
+                              &ranks_echo(&job->ranks)->settings, &request->caller, err);
     if (result == 0)
         result = journal_take_shard_counts(&job->journal, request->saved.shards, err);
     if (result == 0 && job->lineage)

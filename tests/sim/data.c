@@ -93,7 +93,7 @@ void data_start(void)
         data.specs[variant] = make_spec(variant);
     unlink(data.path);
     data.indexed = data.specs[0]->source;
-    data.renderer = renderer_new(ISA_SCALAR, MIB);
+    data.renderer = renderer_new(ISA_SCALAR, MIB, NULL);
     data.store = store_new();
 }
 
@@ -162,9 +162,7 @@ static uint64_t render_alone(const struct stream_spec *spec, struct pass_sample 
     struct slot slot = { .memory = memory };
     struct record *record = data_record(planned.pass, sample);
     struct render_row row = { .slot = &slot, .use = use.number, .point = use.point };
-    struct stream_spec without_landmarks = *spec;
-    without_landmarks.landmark_table = NULL;
-    struct render render = { .spec = &without_landmarks,
+    struct render render = { .spec = spec,
                              .store = data.store,
                              .planned = planned,
                              .sample = sample,
@@ -172,7 +170,12 @@ static uint64_t render_alone(const struct stream_spec *spec, struct pass_sample 
                              .numbers = numbers };
     list_init(&render.rows);
     list_append(&render.rows, &row.link);
+    /* Landmarks count against the budget, which mustn't depend on what has been remembered. */
+    struct landmark_table none = { 0 },
+                          *table = spec->landmark_table ? spec->landmark_table : &none;
+    size_t limit = atomic_exchange(&table->limit_bytes, 0);
     render_run(data.renderer, &render);
+    table->limit_bytes = limit;
     CHECK(render.result == 0, "%s", render.failure);
     kept_clear(&render.kept);
     record_release(&record);

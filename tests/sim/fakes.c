@@ -43,7 +43,7 @@ void fakes_start(void)
     list_init(&fakes.tasks);
     list_init(&fakes.sequences);
     if (!fakes.renderer)
-        fakes.renderer = renderer_new(ISA_SCALAR, MIB);
+        fakes.renderer = renderer_new(ISA_SCALAR, MIB, NULL);
 }
 
 void fakes_stop(void)
