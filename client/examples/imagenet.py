@@ -54,9 +54,9 @@ def make_loaders(
         {"op": "center_crop", "size": args.size},
     ]
     train = echod.torch.Loader(source=args.train, augment=crop, echo=args.echo, **common)
-    # Passing world_size divides the evaluation: each sample once, and equal steps on all ranks.
+    # world_size divides the evaluation: each sample once, and equal steps on all ranks.
     val = echod.torch.Loader(
-        source=args.val, augment=centre, mode="eval", world_size=dist.get_world_size(), **common
+        source=args.val, augment=centre, mode="eval", world_size="auto", **common
     )
     return train, val
 

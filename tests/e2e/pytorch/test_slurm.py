@@ -102,8 +102,8 @@ class Slurm:
     def wait_for_jobs(self):
         wait_until(lambda: not self.call("squeue", "--noheader"), 600)
 
-    def sbatch(self, tasks, command, folder, env):
-        flags = [f"--ntasks={tasks}", "--overcommit", f"--chdir={folder}", "--open-mode=append"]
+    def sbatch(self, size, command, folder, env):
+        flags = [*size, f"--chdir={folder}", "--open-mode=append"]
         flags += [f"--output={folder}/output", "--requeue", "--parsable"]
         job = self.call("sbatch", *flags, "--wrap", shlex.join(map(str, command)), env=env)
         assert job.isdigit()
@@ -140,7 +140,7 @@ def test_srun(slurm, daemon, small, tmp_path):
 )
 def test_within_a_batch_script_of_eight_tasks(slurm, daemon, small, tmp_path, launcher, count):
     command = [*launcher, sys.executable, *script("bare", small, tmp_path)]
-    slurm.sbatch(8, command, tmp_path, environment(daemon))
+    slurm.sbatch(["--ntasks=8", "--overcommit"], command, tmp_path, environment(daemon))
     slurm.wait_for_jobs()
     print((tmp_path / "output").read_text())
     check_division(reports(tmp_path), count)
@@ -159,14 +159,17 @@ def test_lightning_is_requeued_in_mid_step_and_ends_as_an_unbroken_run(
     slurm, daemon, small, tmp_path
 ):
     def submit(folder, *options):
-        command = ["srun", "--overcommit", sys.executable]
+        command = ["srun", sys.executable]
         command += script("with_lightning", small, folder, *options)
-        return slurm.sbatch(2, command, folder, environment(daemon))
+        return slurm.sbatch(
+            ["--nodes=1", "--ntasks-per-node=2"], command, folder, environment(daemon)
+        )
 
     submit(tmp_path / "whole")
     slurm.wait_for_jobs()
+    assert reports(tmp_path / "whole"), (tmp_path / "whole/output").read_text()
     job = submit(tmp_path / "broken", "stop")
-    waiting_ranks(tmp_path / "broken")
+    waiting_ranks(tmp_path / "broken", lambda: slurm.call("squeue", "--noheader"))
     slurm.call("scancel", "--signal=USR1", job)
     slurm.wait_for_jobs()
     print(*(path.read_text() for path in tmp_path.glob("*/output")))
