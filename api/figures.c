@@ -127,6 +127,8 @@ static const struct figure info_figures[] = {
     { "owner", "integer", "The user id of its maker", NULL },
     { "fields", "Object", "Each field's settings, shape and dtype", NULL },
     { "classes", "string[]?", "In label order", NULL },
+    { "notices", "Object[]", "What the source leaves out: cause, count, example and message",
+      NULL },
     { 0 },
 };
 

@@ -78,8 +78,11 @@ static bool has_same_files(const struct stream *stream, const struct creation *c
     /* No listing shows whether such files have changed since a stream that is now idle saw them. */
     bool doubtful = own->unversioned && list_empty(&stream->jobs) &&
                     (stream->flow.intake->reads || now_ns() - stream->listed_at > GATHERING_NS);
-    return found && found->listing_hash == own->listing_hash && !doubtful &&
-           !own->account->saw_change && account_hash(found->account) == account_hash(own->account);
+    /* Only indexing finds the files that a table names. A stream in use is spared that. */
+    bool only_listed = !creation->prepared->spec && !list_empty(&stream->jobs);
+    uint64_t hash = only_listed ? stream->spec->source->listed_hash : own->listing_hash;
+    return found && found->listing_hash == hash && !doubtful && !own->account->saw_change &&
+           account_hash(found->account) == account_hash(own->account);
 }
 
 /* Whether to join a stream that is in use with no look at its files. */
@@ -158,6 +161,25 @@ static void stop_restoring(struct streams *streams, const char *name)
             making->cancelled = true;
 }
 
+/* A validation set that lacks a class numbers the rest unlike its training set. */
+static void compare_classes(const struct streams *streams, const struct stream *stream, uid_t owner)
+{
+    enum { MOST_COMPARED = 8 };
+    struct source *source = stream->spec->source;
+    unsigned compared = 0;
+    LIST_EACH (const struct stream, other, &streams->all, link) {
+        const struct strings *classes = &other->spec->source->classes;
+        if (other == stream || other->owner != owner || !classes->count ||
+            stream->spec->config->classes.count || (other->transient && list_empty(&other->jobs)) ||
+            compared++ >= MOST_COMPARED)
+            continue;
+        char name[NAME_BYTES + 16];
+        struct error err;
+        snprintf(name, sizeof name, "the stream \"%s\"", other->name);
+        source_compare_classes(source, classes, name, &err);
+    }
+}
+
 /* Keeps or installs the stream, or returns NOT_YET if that takes more of the slow work. */
 static int conclude(struct daemon *daemon, struct creation *creation, json_t **reply,
                     struct error *err)
@@ -194,6 +216,7 @@ static int conclude(struct daemon *daemon, struct creation *creation, json_t **r
         TRY(stream_new(&daemon->streams, creation->call->name, creation->declared, spec, &stream,
                        err));
         stream->flow.lane.user = owner;
+        compare_classes(&daemon->streams, stream, owner);
     } else {
         return NOT_YET;
     }

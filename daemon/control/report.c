@@ -129,6 +129,7 @@ json_t *report_stream(struct stream *stream)
         add_child(info, "classes", source->classes.count ? json_array() : json_null());
     for (size_t i = 0; i < source->classes.count; i++)
         json_array_append_new(classes, json_text_string(source->classes.items[i]));
+    json_object_set_new(info, "notices", notices_describe(&source->notices));
     return report;
 }
 
@@ -387,6 +388,9 @@ json_t *report_stats(struct stream *stream)
     json_t *warnings = add_child(stats, "warnings", json_array());
     if (*stream->mixing.warning)
         json_array_append_new(warnings, json_text_string(stream->mixing.warning));
+    struct notice notice;
+    for (unsigned i = 0; notices_get(&stream->spec->source->notices, i, &notice); i++)
+        json_array_append_new(warnings, json_text_string(notice_text(&notice).text));
     struct error wait;
     if (long_wait_describe(&stream->flow, now, &wait))
         json_array_append_new(warnings, json_text_string(wait.message));

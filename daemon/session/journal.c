@@ -29,6 +29,16 @@ char *journal_dump(const json_t *value, size_t flags)
                       flags | JSON_ENCODE_ANY | JSON_COMPACT | JSON_REAL_PRECISION(REAL_DIGITS));
 }
 
+/* A field's folder is a path too. */
+static json_t *without_folders(const json_t *fields)
+{
+    const char *name;
+    json_t *field, *copy = json_deep_copy(fields);
+    json_object_foreach (copy, name, field)
+        json_object_del(field, "folder");
+    return copy;
+}
+
 json_t *journal_fingerprint(const struct stream *stream)
 {
     const struct source *source = stream->spec->source;
@@ -38,6 +48,7 @@ json_t *journal_fingerprint(const struct stream *stream)
     for (size_t i = 0; i < COUNT_OF(fingerprinted); i++)
         json_object_set(print, fingerprinted[i],
                         json_object_get(stream->declared, fingerprinted[i]));
+    json_object_set_new(print, "fields", without_folders(json_object_get(print, "fields")));
     json_object_set_new(print, "order", json_string(source_order_name(source)));
     if (source->in_shard_order) {
         json_object_set_new(print, "shuffle_buffer",

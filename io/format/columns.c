@@ -14,7 +14,8 @@ enum { NONE = -1, SEVERAL = -2 };
 static const char image_names[] =
     " image img filename file filepath path imagepath imgpath imagefile imagename imageid imageurl "
     "url jpg png webp picture photo pixelvalues ";
-static const char id_names[] = " id index idx ";
+/* These say where a row belongs, and not what it shows. */
+static const char id_names[] = " id index idx split fold kfold set subset usage ";
 static const char mask_names[] = " mask maskpath annotation segmentation seg ";
 static const char plain_label_names[] = " label labels ";
 static const char label_names[] =
@@ -96,7 +97,9 @@ static int usual_label(const struct columns *columns)
 {
     int found = only(columns, LABEL_TYPES, plain_label_names, false);
     found = found != NONE ? found : only(columns, LABEL_TYPES, label_names, false);
-    return found != NONE ? found : only(columns, TYPE(TEXT) | TYPE(NAMES), tag_names, false);
+    return found != NONE
+               ? found
+               : only(columns, TYPE(TEXT) | TYPE(NAMES) | TYPE(NUMBERS), tag_names, false);
 }
 
 static int usual_text(const struct columns *columns)
@@ -108,7 +111,10 @@ static int usual_text(const struct columns *columns)
 static int lone_label(const struct columns *columns)
 {
     int found = only(columns, LABEL_TYPES, NULL, false);
-    return found >= 0 && columns->all[found].has_classes ? found : NONE;
+    return found >= 0 && columns->all[found].has_classes &&
+                   !is_among(id_names, columns->all[found].name)
+               ? found
+               : NONE;
 }
 
 static bool has_candidates(const struct columns *columns)

@@ -13,6 +13,7 @@ struct class_names {
     struct strings names;
     struct map numbers;
     bool numerals_are_names;  /* so "10" is looked up, and not taken as class 10 */
+    bool lists_are_shares;    /* so "[0, 1]" is none of the first class and all of the second */
     struct class_names *next; /* for its owner */
 };
 

@@ -136,16 +136,16 @@ int labels_to_list(const struct field_config *field, struct value *value, struct
  * Only [0, 1] and [1, 0] of two classes could be either, and then the type decides. */
 static bool is_spread_out(const struct value *value, size_t classes)
 {
-    size_t ones = 0, zeros = 0;
-    if (value_count(value) != classes)
-        return false;
-    for (size_t i = 0; i < classes; i++) {
+    size_t ones = 0, zeros = 0, count = value_count(value);
+    for (size_t i = 0; i < count; i++) {
         double share = value_real_at(value, i);
         if (!(share >= 0 && share <= 1))
             return false;
         ones += share == 1;
         zeros += share == 0;
     }
+    if (count != classes)
+        return count > 2;
     if (classes == 2 && ones == 1 && zeros == 1)
         return element_is_real(value->form.type) || value->form.type == ELEMENT_BOOL;
     return classes > 1 || !zeros;
@@ -160,8 +160,15 @@ static int mark_names(const struct field_config *field, const struct value *valu
         separator = '\n';
     else if (!separator)
         separator = name_list_separator(text);
+    size_t place = 0;
     for (struct name_list names = name_list_of(text, separator); name_list_next(&names, &name);) {
         union number number;
+        double share;
+        if (field->classes->lists_are_shares && place < field->classes->names.count &&
+            numeral_parse(name, &number.integer, &share)) {
+            row[place++] = (float)share;
+            continue;
+        }
         TRY(from_text(field, name, &number, err));
         row[number.integer] = 1;
     }
@@ -180,6 +187,9 @@ int labels_to_multi_hot(const struct field_config *field, struct value *value, s
     if (value->form.type == ELEMENT_BYTES) {
         TRY(mark_names(field, value, row, err));
     } else if (is_spread_out(value, classes)) {
+        if (value_count(value) != classes)
+            return fail(err, EBADMSG, "a list of %zu values from 0 to 1, but there are %zu classes",
+                        value_count(value), classes);
         value_write_as(value, ELEMENT_FLOAT32, row);
     } else {
         for (size_t i = 0; i < value_count(value); i++) {

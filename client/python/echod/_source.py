@@ -57,6 +57,10 @@ def _list_files(files: Any, labels: Any, root: str | None) -> str:
 def complete(settings: dict[str, Any]) -> None:
     """Puts a stream's settings into the terms of the daemon, which has no working directory."""
     source, labels = settings["source"], settings.pop("labels", None)
+    if hasattr(source, "columns"):  # iterating over a data frame gives the names of its columns
+        raise Error(
+            "source: give a data frame's columns, as in source=frame[PATHS], labels=frame[LABELS]"
+        )
     root = settings.get("root")
     if isinstance(root, (str, os.PathLike)):
         root = settings["root"] = _resolve_one(os.fsdecode(root))

@@ -494,13 +494,13 @@ static int find_file(struct sample *sample, size_t row, const struct field_confi
 static int take_list(struct sample *sample, const struct field_config *field, struct cell cell,
                      struct value *value, struct error *err)
 {
-    json_t *list;
-    int result = json_value_parse(value_of_bytes(cell.text.at, cell.text.length), &list, err);
-    /* Python's own way to print a list of names is no JSON, but labels may come so. */
-    if (result == -EBADMSG && field->kind != FIELD_NPY && field->kind != FIELD_BOXES) {
+    /* Labels are parted as when their classes were found, which takes Python's lists too. */
+    if (field->kind == FIELD_MULTI_HOT || field_labels_boxes(field)) {
         value->is_list = true;
         return 1;
     }
+    json_t *list;
+    int result = json_value_parse(value_of_bytes(cell.text.at, cell.text.length), &list, err);
     if (result < 0)
         return fail(err, err->code, "field \"%s\": its %s is %s", field->name, field->from,
                     err->message);
@@ -535,7 +535,9 @@ static int find(struct sample *sample, const struct field_config *field, const c
         return cell.text.length || !*field->fallback;
     if (table_is_gap(text) && !(field->classes && class_names_find(field->classes, text) >= 0))
         return field->kind == FIELD_MULTI_HOT && !text.length;
-    return *text.at == '[' ? take_list(sample, field, cell, value, err) : 1;
+    bool is_name =
+        field->kind == FIELD_INT && field->classes && class_names_find(field->classes, text) >= 0;
+    return *text.at == '[' && !is_name ? take_list(sample, field, cell, value, err) : 1;
 }
 
 static bool list_names(struct sample *sample, struct strings *names)

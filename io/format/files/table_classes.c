@@ -268,6 +268,24 @@ static int note_doubtful_names(struct source *source, const struct strings *name
     return stored ? 0 : fail_memory(err);
 }
 
+/* "a b", where "a" and "b" are classes too, is most likely both of them. */
+static void note_combined_names(struct source *source, const struct class_names *classes)
+{
+    for (size_t i = 0; i < classes->names.count; i++) {
+        struct span_of_text whole = { classes->names.items[i], strlen(classes->names.items[i]) },
+                            part;
+        size_t parts = 0, known = 0;
+        for (struct name_list list = name_list_of(whole, name_list_separator(whole));
+             name_list_next(&list, &part); parts++)
+            known += class_names_find(classes, part) >= 0;
+        if (parts > 1 && known == parts)
+            notices_add(&source->notices,
+                        "class names that are made of other classes' names are taken as classes of "
+                        "their own; for several labels, take the field as multi_hot",
+                        1, "\"%s\"", whole.at);
+    }
+}
+
 static int name_classes(struct source *source, const struct field_config *field,
                         const struct values *values, struct strings *names, struct error *err)
 {
@@ -287,6 +305,7 @@ static int name_classes(struct source *source, const struct field_config *field,
     if (!strings_add_all(names, &values->distinct->names))
         return fail_memory(err);
     strings_sort(names);
+    note_combined_names(source, values->distinct);
     return note_doubtful_names(source, names, err);
 }
 
@@ -317,6 +336,13 @@ static int choose_classes(struct source *source, struct field_config *field,
     struct class_names *classes = source_name_classes(source, field, &names);
     if (!classes)
         return fail_memory(err);
+    classes->lists_are_shares = field->kind == FIELD_MULTI_HOT && values->list_length > 1 &&
+                                values->list_length == names.count;
+    if (field->kind == FIELD_MULTI_HOT && values->list_length > 2 && !classes->lists_are_shares)
+        return fail(
+            err, EINVAL,
+            "the column \"%s\" has lists of %zu values from 0 to 1, but \"classes\" has %zu names",
+            field->from, values->list_length, names.count);
     classes->numerals_are_names =
         is_given ? !field->offset && has_all(given, values->distinct) : named;
     return 0;
