@@ -25,6 +25,7 @@ include io/sample/local.mk
 include io/codec/local.mk
 include io/codec/jpeg/local.mk
 include io/format/local.mk
+include io/format/documents/local.mk
 include io/format/parquet/local.mk
 include io/source/local.mk
 include io/shards/local.mk

@@ -117,12 +117,19 @@ void echo_patch_apply(const struct echo_patch *patch, struct echo_settings *sett
 /* Returns the keys whose values differ. */
 unsigned echo_settings_differ(const struct echo_settings *a, const struct echo_settings *b);
 
+/* Where documents start in windows of tokens: where the files say, or after each `end_token`. */
+struct documents {
+    bool given, by_token;
+    int64_t end_token;
+};
+
 struct stream_config {
     struct strings source, classes;
     char root[FOLDER_BYTES]; /* of a table's relative paths, or empty */
     struct strings headers;  /* "Name: value" */
     uint32_t format, mode, order, on_error;
     uint32_t batch_size, epoch_steps, shuffle_buffer, sequence_length, dtype;
+    struct documents documents;
     int64_t seed;
     bool shared;
     unsigned field_count; /* 0: as the first samples have them */

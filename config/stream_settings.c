@@ -153,6 +153,29 @@ static const struct setting_type headers = {
     "{\"type\": \"object\", \"additionalProperties\": {\"type\": \"string\"}}", NULL
 };
 
+static int parse_documents(const struct setting *setting, json_t *value, void *out,
+                           const char *path, struct error *err)
+{
+    (void)setting;
+    if (!json_is_boolean(value) && !(json_is_integer(value) && json_integer_value(value) >= 0))
+        return setting_refuse(path, value, err,
+                              "true, or the id of the token that ends a document");
+    *(struct documents *)out = (struct documents){ !json_is_false(value), json_is_integer(value),
+                                                   json_integer_value(value) };
+    return 0;
+}
+
+static json_t *show_documents(const struct setting *setting, const void *in)
+{
+    (void)setting;
+    const struct documents *known = in;
+    return known->by_token ? json_integer(known->end_token) : json_boolean(known->given);
+}
+
+static const struct setting_type documents = {
+    parse_documents, show_documents, "{\"type\": [\"boolean\", \"integer\"], \"minimum\": 0}", NULL
+};
+
 #define AT(member) #member, offsetof(struct stream_config, member)
 static const struct setting stream_table[] = {
     { AT(source), &source, .flags = REQUIRED,
@@ -174,6 +197,8 @@ static const struct setting stream_table[] = {
       .help = "Tokens in a row" },
     { AT(dtype), &setting_choice, "\"auto\"", .choices = token_type_names,
       .help = "Of a token file with no header" },
+    { AT(documents), &documents, .flags = SHOWN_IF_SET,
+      .help = "Adds each token's position in its document: true, or the id that ends one" },
     { AT(order), &setting_choice, "\"auto\"", .choices = read_order_names,
       .help = "A full permutation, or shards read front to back" },
     { AT(shuffle_buffer), &setting_count, "2048", 0, MAX_SHUFFLE_BUFFER,

@@ -97,6 +97,7 @@ static int start_read(struct random_read *read, struct extent extent, int64_t no
     struct raw_sample place = raw_sample_at(source, read->base.render.sample, NULL, 0);
     record->file = place.file;
     record->number = place.number;
+    record->pass = read->base.render.planned.pass;
     shared_read_hold(&read->base, record);
     read->request.extent = extent;
     read->request.buffer = record->bytes;

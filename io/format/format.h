@@ -58,6 +58,7 @@ struct format {
      * returns 0. It is called where the settings name this format, or none. */
     int (*list)(struct source *source, const struct stream_config *config,
                 const struct strings *paths, struct error *err);
+    bool cuts_windows; /* `list` is also asked where only `sequence_length` calls for tokens */
     /* `index` takes listed files that are remote or compressed, though there is no `split`. */
     bool indexes_any_file;
 

@@ -8,6 +8,8 @@
 #include "base/parallel.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "io/format/documents/megatron.h"
+#include "io/format/documents/positions.h"
 #include "io/format/foreign.h"
 #include "io/format/tar.h"
 #include "io/sample/npy.h"
@@ -16,6 +18,9 @@
 
 enum { LLMC_HEADER_BYTES = 1024, LLMC_UINT16 = 20240520, LLMC_UINT32 = 20240801 };
 enum { MEGATRON_HEADER_BYTES = 34 };
+/* Local indexes beyond this are searched in place, which remote ones can't be. */
+#define HELD_INDEX_BYTES (64 * MIB)
+#define HELD_REMOTE_INDEX_BYTES (1024 * MIB)
 
 static bool is_llmc(const uint8_t *start, size_t length)
 {
@@ -130,9 +135,7 @@ static int check_bare(const char *path, const uint8_t *start, size_t length, str
     if (kind)
         return foreign_refuse(kind, err);
     if (bytes_begin_with(start, length, "PAR1"))
-        return fail(err, EBADMSG,
-                    "it is Parquet, not bare tokens; leave out \"sequence_length\", and take its "
-                    "column of tokens as npy");
+        return fail(err, EBADMSG, "it is Parquet, not bare tokens; set \"format\" to \"parquet\"");
     if ((length >= TELLING_BYTES || !text_ends(path, ".bin")) && is_text(start, length))
         return fail(err, EBADMSG,
                     "it is text, not tokens; run a tokenizer over it first, and save the ids as "
@@ -234,22 +237,57 @@ static uint64_t windows_in(const struct source *source, const struct source_file
     return source->windows.shifting ? MAX(tokens / length - 1, 1) : (tokens - 1) / length;
 }
 
-static void choose_fields(struct stream_config *config)
+/* The source's state, where it has the setting `documents`. */
+struct token_documents {
+    struct documents setting;
+    size_t count;
+    struct megatron_index indexes[]; /* one for each file, unless a token ends documents */
+};
+
+static void free_documents(void *state)
 {
-    if (!config->field_count) {
-        stream_config_add_field(config, "input", FIELD_NPY, "input");
-        stream_config_add_field(config, "target", FIELD_NPY, "target");
-    }
-    for (unsigned i = 0; i < config->field_count; i++)
-        if (config->fields[i].kind == FIELD_INT)
-            config->fields[i].kind = FIELD_NPY;
+    struct token_documents *documents = state;
+    for (size_t i = 0; i < documents->count; i++)
+        megatron_close(&documents->indexes[i]);
+    free(documents);
+}
+
+static int open_index(struct source *source, uint32_t file, uint64_t *room, struct error *err)
+{
+    struct token_documents *documents = source->state;
+    AUTO_FREE char *path = sibling(fileset_location(&source->set, file), ".idx");
+    if (!path)
+        return fail_memory(err);
+    if (source->files[file].header_bytes || !storage_has_file(&source->set, path))
+        return fail(err, EINVAL,
+                    "it has no .idx file to say where documents start; give \"documents\" the id "
+                    "of the token that ends one");
+    return megatron_open(&documents->indexes[file], &source->set, path, room, err);
+}
+
+static int find_documents(struct source *source, const struct stream_config *config,
+                          struct error *err)
+{
+    size_t count = config->documents.by_token ? 0 : source->set.paths.count;
+    struct token_documents *documents = source->state =
+        calloc(1, sizeof *documents + count * sizeof documents->indexes[0]);
+    if (!documents)
+        return fail_memory(err);
+    documents->setting = config->documents;
+    documents->count = count;
+    uint64_t room = source->remote ? HELD_REMOTE_INDEX_BYTES : HELD_INDEX_BYTES;
+    for (uint32_t file = 0; file < source->set.paths.count; file++)
+        if ((count ? open_index(source, file, &room, err)
+                   : windows_check_end_token(config, source->files[file].token_type, err)) < 0)
+            return fileset_blame(&source->set, file, err);
+    return 0;
 }
 
 static int count_windows(struct source *source, struct stream_config *config,
                          const struct index_options *options, struct error *err)
 {
     (void)options;
-    choose_fields(config);
+    TRY(windows_choose_fields(config, err));
     if (!config->sequence_length)
         return fail(err, EINVAL, "%s: token files need \"sequence_length\"",
                     source->set.paths.items[0]);
@@ -274,7 +312,7 @@ static int count_windows(struct source *source, struct stream_config *config,
         return fail(err, EINVAL,
                     "%s: its %" PRIu64 " tokens don't fill one window; lower \"sequence_length\"",
                     source->set.paths.items[0], tokens_in(source, source->files));
-    return 0;
+    return config->documents.given ? find_documents(source, config, err) : 0;
 }
 
 static struct extent locate(const struct source *source, uint64_t pass, uint64_t sample)
@@ -293,21 +331,44 @@ static struct extent locate(const struct source *source, uint64_t pass, uint64_t
                             .file = file };
 }
 
+static int find_positions(struct sample *sample, struct value tokens, struct value *value,
+                          struct error *err)
+{
+    const struct source *source = sample->source;
+    const struct token_documents *documents = source->state;
+    if (documents->setting.by_token)
+        return positions_after(sample, &tokens, documents->setting.end_token, value, err);
+    int64_t *positions = positions_new(sample, source->windows.length, value);
+    if (!positions)
+        return fail_memory(err);
+    struct token_run run = {
+        locate(source, sample->raw.pass, source_index_of(source, &sample->raw)).offset,
+        source->set.files[sample->raw.file].size, source->windows.length,
+        element_traits[tokens.form.type].bytes
+    };
+    TRY(megatron_mark_starts(&documents->indexes[sample->raw.file], &source->set, run, positions,
+                             err));
+    positions_count(positions, run.count);
+    return 1;
+}
+
 static int find(struct sample *sample, const struct field_config *field, const char *name,
                 struct value *value, struct error *err)
 {
-    (void)field, (void)err;
+    (void)field;
     enum element_type type = sample->source->files[sample->raw.file].token_type;
     bool target = !strcmp(name, "target");
     *value = value_of_numbers(sample->raw.bytes + (target ? element_traits[type].bytes : 0), type,
                               sample->source->windows.length);
+    if (sample->source->state && !strcmp(name, POSITION_NAME))
+        return find_positions(sample, *value, value, err);
     return target || !strcmp(name, "input");
 }
 
 static bool list_names(struct sample *sample, struct strings *names)
 {
-    (void)sample;
-    return strings_add(names, "input") && strings_add(names, "target");
+    return strings_add(names, "input") && strings_add(names, "target") &&
+           (!sample->source->state || strings_add(names, POSITION_NAME));
 }
 
 static void describe(const struct source *source, json_t *report)
@@ -326,6 +387,7 @@ const struct format tokens_format = {
     .list = list,
     .index = count_windows,
     .locate = locate,
+    .free_state = free_documents,
     .sample = { NULL, find, list_names, NULL },
     .chooses_fields = true,
     .widens_arrays = true,

@@ -15,6 +15,7 @@ struct raw_sample {
     size_t length;
     uint64_t number; /* within its file */
     uint32_t file;
+    uint64_t pass; /* on which a window's place depends */
 };
 
 struct record {
@@ -35,5 +36,6 @@ void record_release(struct record **record);
 
 static inline struct raw_sample record_raw(const struct record *record)
 {
-    return (struct raw_sample){ record->bytes, record->length, record->number, record->file };
+    return (struct raw_sample){ record->bytes, record->length, record->number, record->file,
+                                record->pass };
 }

@@ -105,7 +105,8 @@ static int list_paths(struct source *source, const struct stream_config *config,
     const struct format *named = format_named(config);
     for (const struct format *const *row = formats; *row; row++) {
         source->row = *row;
-        int taken = (*row)->list && (!named || named == *row)
+        int taken = (*row)->list && (!named || named == *row ||
+                                     (config->format == FORMAT_AUTO && (*row)->cuts_windows))
                         ? (*row)->list(source, config, paths, err)
                         : 0;
         if (taken)
@@ -145,6 +146,9 @@ static int list(struct source *source, const struct stream_config *config, struc
     AUTO_STRINGS struct strings paths = { 0 };
     for (size_t i = 0; i < config->source.count; i++)
         TRY(expand(source, config->source.items[i], &paths, err));
+    if (config->documents.given && !config->sequence_length)
+        return fail(err, EINVAL,
+                    "documents: it is for windows of tokens, which need \"sequence_length\"");
     if (!paths.count)
         return fail(err, EINVAL, "source: names no file");
     TRY(list_paths(source, config, &paths, err));

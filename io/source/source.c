@@ -111,5 +111,5 @@ struct raw_sample raw_sample_at(const struct source *source, uint64_t index, con
 {
     uint32_t file = source_file_of(source, index);
     uint64_t number = source->files_per_sample ? 0 : index - source->files[file].first_sample;
-    return (struct raw_sample){ bytes, length, number, file };
+    return (struct raw_sample){ bytes, length, number, file, 0 };
 }

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "io/codec/image.h"
 #include "io/format/columns.h"
+#include "io/format/documents/positions.h"
 #include "io/format/folder.h"
 #include "io/format/parquet/features.h"
 #include "io/format/parquet/rows.h"
@@ -217,10 +218,71 @@ static int want(struct choice *choice, const struct field_config *field, struct 
     return 0;
 }
 
-static int choose(struct choice *choice, struct stream_config *config, struct error *err)
+/* A field may name the column in place of "input". */
+static const char *find_token_column(const struct choice *choice,
+                                     const struct stream_config *config)
+{
+    static const char *const usual[] = { "input_ids", "tokens", "token_ids", "ids" };
+    const struct parquet_schema *schema = &choice->rows.footer.schema;
+    const char *named = NULL, *only = NULL;
+    size_t lists = 0, best = COUNT_OF(usual);
+    for (const struct parquet_column *column = schema->columns;
+         column < schema->columns + schema->count; column++) {
+        if (!parquet_holds_tokens(column))
+            continue;
+        if (is_asked_for(config, column->name) && strcmp(column->name, "target") != 0 &&
+            strcmp(column->name, POSITION_NAME) != 0)
+            return column->name;
+        only = lists++ ? NULL : column->name;
+        for (size_t i = 0; i < best; i++) {
+            if (!strcmp(column->name, usual[i])) {
+                named = column->name;
+                best = i;
+            }
+        }
+    }
+    return named ? named : only;
+}
+
+static int choose_tokens(struct choice *choice, struct source *source, struct stream_config *config,
+                         struct error *err)
+{
+    struct parquet_table *table = choice->table;
+    const char *name = find_token_column(choice, config);
+    if (!name) {
+        char columns[400] = "";
+        for (size_t i = 0; i < table->columns.count; i++)
+            text_append(columns, sizeof columns, "%s\"%s\" (%s)", i ? ", " : "",
+                        table->columns.items[i], table->types.items[i]);
+        return fail(err, EINVAL,
+                    "\"sequence_length\" needs one column with lists of token ids, and its columns "
+                    "are %s. Run a tokenizer over text first. To choose among several, give "
+                    "\"fields\" as {\"input\": {\"from\": COLUMN, \"as\": \"npy\"}, \"target\": "
+                    "{\"from\": \"target\", \"as\": \"npy\"}}",
+                    columns);
+    }
+    struct column_match found;
+    TRY(match(choice, name, &found, err));
+    TRY(windows_check_end_token(config, choice->rows.footer.schema.columns[found.values].element,
+                                err));
+    if (strcmp(name, "labels") != 0 &&
+        columns_find(choice->columns, table->columns.count, "labels") >= 0)
+        notices_add(
+            &source->notices,
+            "a column of labels is not read, since \"target\" is the next token of \"input\"", 1,
+            "%s", source->set.paths.items[table->first_file]);
+    table->traits->required = true;
+    return strings_add(&table->wanted, name) ? windows_choose_fields(config, err)
+                                             : fail_memory(err);
+}
+
+static int choose(struct choice *choice, struct source *source, struct stream_config *config,
+                  struct error *err)
 {
     choice->features = features_parse(&choice->rows.footer);
     TRY(list_columns(choice, config, err));
+    if (config->sequence_length)
+        return choose_tokens(choice, source, config, err);
     if (!config->field_count && !count_images(choice))
         take_audio(choice, config);
     if (needs_to_find_images(choice, config)) {
@@ -250,9 +312,9 @@ int parquet_choose_columns(struct source *source, struct stream_config *config, 
     if (result == 0 && !choice.rows.footer.rows)
         result = fail(err, ENOENT, "the source is empty: it has no row");
     if (result == 0)
-        result = choose(&choice, config, err);
-    if (result == -EINVAL && source->needs_no_fields && table->columns.count &&
-        !config->field_count)
+        result = choose(&choice, source, config, err);
+    if (result == -EINVAL && source->needs_no_fields && !config->sequence_length &&
+        table->columns.count && !config->field_count)
         result = 0;
     parquet_rows_close(&choice.rows);
     json_decref(choice.features);

@@ -6,6 +6,7 @@
 #include "io/format/example.h"
 #include "io/format/folder.h"
 #include "io/format/parquet/table.h"
+#include "io/format/tokens.h"
 #include "io/format/webdataset.h"
 #include "io/storage/access.h"
 #include "io/storage/listing.h"
@@ -45,7 +46,7 @@ struct search {
     struct strings files;
     bool named;      /* the settings say that it is Parquet */
     bool other_data; /* shards or images, beside which Parquet files are mostly notes on those */
-    bool has_log;
+    bool has_log, windowed;
 };
 
 static bool is_folder(const struct source *source, const char *location)
@@ -57,8 +58,9 @@ static bool is_folder(const struct source *source, const char *location)
 static bool is_other_data(const struct search *search, const char *name, unsigned depth)
 {
     return !search->named &&
-           (folder_is_image_name(name) || (!depth && (webdataset_format.is_named_like(name) ||
-                                                      tfrecord_format.is_named_like(name))));
+           (folder_is_image_name(name) || (search->windowed && tokens_format.is_named_like(name)) ||
+            (!depth &&
+             (webdataset_format.is_named_like(name) || tfrecord_format.is_named_like(name))));
 }
 
 /* It stops at other data, as a folder of images may be huge. */
@@ -188,13 +190,24 @@ static int search_root(struct search *search, const char *root, struct error *er
     return example ? refuse_splits(example, err) : 1;
 }
 
+/* Other files are told by their content, but `sequence_length` would make them bare tokens. */
+static int take_file(struct search *search, const char *path, struct error *err)
+{
+    if (!search->windowed || !parquet_is_named_like(path))
+        return 0;
+    return strings_add(&search->files, path) ? 1 : fail_memory(err);
+}
+
 int parquet_list(struct source *source, const struct stream_config *config,
                  const struct strings *paths, struct error *err)
 {
-    struct search search = { .source = source, .named = config->format == FORMAT_PARQUET };
+    struct search search = { .source = source,
+                             .named = config->format == FORMAT_PARQUET,
+                             .windowed = config->sequence_length };
     int taken = 1;
     for (size_t i = 0; taken > 0 && i < paths->count; i++)
-        taken = is_folder(source, paths->items[i]) ? search_root(&search, paths->items[i], err) : 0;
+        taken = is_folder(source, paths->items[i]) ? search_root(&search, paths->items[i], err)
+                                                   : take_file(&search, paths->items[i], err);
     if (taken > 0 && source_add_locations(source, &search.files, err) < 0)
         taken = error_result(err);
     strings_free(&search.files);

@@ -26,7 +26,7 @@ static enum likeness sniff(const char *path, const uint8_t *start, size_t length
                                                : UNLIKE;
 }
 
-static void free_table(void *state)
+void parquet_free_table(void *state)
 {
     struct parquet_table *table = state;
     parquet_drop_index(table);
@@ -39,6 +39,7 @@ static void free_table(void *state)
     }
     fileset_free(&table->strangers);
     free(table->files);
+    free(table->spans);
     free(table);
 }
 
@@ -48,8 +49,8 @@ static int choose_order(struct source *source, const struct stream_config *confi
 {
     bool must = config->order == ORDER_GLOBAL;
     uint64_t most = must ? MAX_INDEX_BYTES : AUTO_INDEX_BYTES;
-    bool tries = must || (config->order == ORDER_AUTO && !source->remote &&
-                          forecast->packed_bytes <= AUTO_PACKED_BYTES);
+    bool tries = must || (config->order == ORDER_AUTO && !config->sequence_length &&
+                          !source->remote && forecast->packed_bytes <= AUTO_PACKED_BYTES);
     int indexed = 0;
     if (tries && forecast->held_bytes <= most)
         TRY(indexed = parquet_index_rows(
@@ -81,10 +82,17 @@ static int index_table(struct source *source, struct stream_config *config,
     memcpy(table->root, config->root, sizeof table->root);
     table->file_count = source->set.paths.count;
     TRY(fileset_init(&table->strangers, &(struct strings){ 0 }, source->set.allow, err));
+    table->documents = config->documents;
+    source->windows.length = config->sequence_length;
+    if (config->sequence_length && config->order == ORDER_GLOBAL)
+        return fail(err, EINVAL,
+                    "order: windows of tokens are cut from Parquet by row group; leave it out");
     TRY(storage_measure(&source->set, err));
     TRY(parquet_choose_columns(source, config, err));
     struct index_forecast forecast = { 0 };
     TRY(parquet_survey(source, &forecast, err));
+    if (config->sequence_length)
+        source->row = &parquet_windows_format;
     TRY(parquet_name_classes(source, config, err));
     parquet_note_mixed_splits(source);
     return choose_order(source, config, options, &forecast, err);
@@ -109,9 +117,8 @@ static struct extent locate(const struct source *source, uint64_t pass, uint64_t
 
 static uint32_t first_row(const struct splitter *splitter)
 {
-    const struct source *source = splitter->source;
-    return (uint32_t)(source->parts[splitter->shard].first_sample -
-                      source->files[splitter->file].first_sample);
+    const struct parquet_table *table = splitter->source->state;
+    return table->spans[splitter->shard].first;
 }
 
 static int open_part(struct splitter *splitter, const struct input_context *context,
@@ -328,7 +335,7 @@ static bool holds(const struct source *source, const struct field_config *field)
     return !source->in_shard_order && (column < 0 || !(table->placed >> column & 1));
 }
 
-static void describe(const struct source *source, json_t *report)
+void parquet_describe(const struct source *source, json_t *report)
 {
     const struct parquet_table *table = source->state;
     json_t *columns = json_object();
@@ -349,14 +356,15 @@ const struct format parquet_format = {
     .is_named_like = parquet_is_named_like,
     .list = parquet_list,
     .indexes_any_file = true,
+    .cuts_windows = true,
     .index = index_table,
     .locate = locate,
     .split =
         &(const struct split){ sizeof(struct parquet_rows), open_part, next_in_part, close_part },
-    .free_state = free_table,
+    .free_state = parquet_free_table,
     .sample = { .open = open_row, .find = find, .list_names = list_names, .unit = "row" },
     .holds = holds,
     .chooses_fields = true,
     .checks_identity = true,
-    .describe = describe,
+    .describe = parquet_describe,
 };

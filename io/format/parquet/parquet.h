@@ -3,4 +3,4 @@
 #pragma once
 #include "io/format/format.h"
 
-extern const struct format parquet_format;
+extern const struct format parquet_format, parquet_windows_format;

@@ -8,16 +8,22 @@
 /* Row groups are joined into parts: to keep their number down, and since a part begins by reading
  * the footer again, which should be a small share of its cost. */
 enum { MOST_PARTS = 65536, PART_TO_FOOTER = 4 };
+/* What is left of a part after its last whole window is not delivered, so that is kept small. */
+enum { LEAST_WINDOWS = 256 };
 /* What writers unpack as one, unless told otherwise. */
 #define SNAPPY_BLOCK_BYTES (64 * KIB)
 #define USUAL_PAGE_BYTES MIB
 enum { CELL_OVERHEAD = 3 };
 
 struct file_survey {
-    uint32_t *part_rows;
+    struct part {
+        struct row_span span;
+        uint32_t samples;
+    } * parts;
     size_t part_count, part_capacity;
-    uint32_t row_groups;
-    uint64_t bytes; /* of the wanted columns */
+    uint32_t row_groups, rows;
+    uint64_t tokens; /* of the part that is being made */
+    uint64_t bytes;  /* of the wanted columns */
     struct index_forecast forecast;
 };
 
@@ -57,8 +63,26 @@ static int weigh_group(const struct parquet_footer *footer, size_t group, const 
             return fail(err, err->code, "column \"%.200s\": %s", column->name, err->message);
         foretell(column, &chunk, footer->groups[group].rows, &file->forecast);
         file->bytes += chunk.length;
+        file->tokens += MIN(chunk.values - chunk.nulls, UINT64_C(1) << 40);
     }
     file->forecast.held_bytes += footer->groups[group].rows * sizeof(struct indexed_row);
+    return 0;
+}
+
+static int add_part(const struct source *source, struct file_survey *file, uint32_t rows,
+                    struct error *err)
+{
+    uint64_t length = source->windows.length;
+    uint64_t samples = !length ? rows : file->tokens ? (file->tokens - 1) / length : 0;
+    file->tokens = 0;
+    if (samples > UINT32_MAX)
+        return fail(err, EFBIG, "a row group has more than %u windows, which is the limit",
+                    UINT32_MAX);
+    if (!ARRAY_RESERVE(file->parts, file->part_capacity, file->part_count + 1))
+        return fail_memory(err);
+    if (samples)
+        file->parts[file->part_count++] = (struct part){ { file->rows, rows }, (uint32_t)samples };
+    file->rows += rows;
     return 0;
 }
 
@@ -68,17 +92,17 @@ static int cut_into_parts(const struct parquet_rows *rows, const ptrdiff_t *colu
     const struct parquet_table *table = rows->source->state;
     const struct parquet_footer *footer = &rows->footer;
     uint64_t least_rows = divide_up(footer->rows, MAX(MOST_PARTS / table->file_count, 1U));
+    uint64_t least_tokens = (uint64_t)LEAST_WINDOWS * rows->source->windows.length;
     uint64_t part_start = 0;
     uint32_t part_rows = 0;
     for (size_t group = 0; group < footer->group_count; group++) {
         TRY(weigh_group(footer, group, columns, table->wanted.count, file, err));
         part_rows += footer->groups[group].rows;
         if (group + 1 < footer->group_count &&
-            (part_rows < least_rows || file->bytes - part_start < PART_TO_FOOTER * footer->length))
+            (part_rows < least_rows || file->tokens < least_tokens ||
+             file->bytes - part_start < PART_TO_FOOTER * footer->length))
             continue;
-        if (!ARRAY_RESERVE(file->part_rows, file->part_capacity, file->part_count + 1))
-            return fail_memory(err);
-        file->part_rows[file->part_count++] = part_rows;
+        TRY(add_part(rows->source, file, part_rows, err));
         part_rows = 0;
         part_start = file->bytes;
     }
@@ -127,6 +151,11 @@ static int survey_footer(const struct survey *survey, const struct parquet_rows 
                         "it has no column \"%s\", unlike %.300s; leave the file out, or give the "
                         "field a \"default\"",
                         table->wanted.items[i], paths->items[table->first_file]);
+        if (survey->source->windows.length &&
+            (match.values < 0 || !parquet_holds_tokens(&rows->footer.schema.columns[match.values])))
+            return fail(err, EBADMSG,
+                        "column \"%s\" doesn't hold lists of whole numbers, as tokens are",
+                        table->wanted.items[i]);
         TRY(check_labels(rows, i, err));
         columns[i] = match.values;
     }
@@ -152,16 +181,18 @@ static int add_up(const struct survey *survey, struct index_forecast *forecast, 
 {
     struct source *source = survey->source;
     struct parquet_table *table = source->state;
-    size_t capacity = 0;
+    size_t capacity = 0, span_capacity = 0;
     for (uint32_t i = 0; i < table->file_count; i++) {
         const struct file_survey *file = &survey->files[i];
-        if (!ARRAY_RESERVE(source->parts, capacity, source->part_count + file->part_count))
+        if (!ARRAY_RESERVE(source->parts, capacity, source->part_count + file->part_count) ||
+            !ARRAY_RESERVE(table->spans, span_capacity, source->part_count + file->part_count))
             return fail_memory(err);
         source->files[i].first_sample = source->samples;
         for (size_t part = 0; part < file->part_count; part++) {
+            table->spans[source->part_count] = file->parts[part].span;
             source->parts[source->part_count++] =
-                (struct source_part){ i, file->part_rows[part], source->samples };
-            source->samples += file->part_rows[part];
+                (struct source_part){ i, file->parts[part].samples, source->samples };
+            source->samples += file->parts[part].samples;
         }
         table->row_groups += file->row_groups;
         source->total_bytes += file->bytes;
@@ -171,7 +202,8 @@ static int add_up(const struct survey *survey, struct index_forecast *forecast, 
         forecast->packed_bytes += file->forecast.packed_bytes;
     }
     return source->samples ? 0
-                           : fail(err, ENOENT, "%s: the source is empty: it has no row",
+                           : fail(err, EINVAL,
+                                  "%s: its tokens don't fill one window; lower \"sequence_length\"",
                                   source->set.paths.items[0]);
 }
 
@@ -186,6 +218,6 @@ int parquet_survey(struct source *source, struct index_forecast *forecast, struc
     if (result == 0)
         result = add_up(&survey, forecast, err);
     for (size_t i = 0; i < count; i++)
-        free(files[i].part_rows);
+        free(files[i].parts);
     return result;
 }

@@ -43,6 +43,10 @@ struct parquet_table {
     } traits[MAX_WANTED];
     struct table_file *files;
     size_t file_count;
+    struct row_span {
+        uint32_t first, rows;
+    } * spans; /* the rows of each of the source's parts, in its file */
+    struct documents documents;
     uint32_t row_groups;
     uint64_t placed, index_bytes;
     struct fileset strangers; /* for URLs in cells, which must not get the source's headers */
@@ -62,6 +66,10 @@ static inline unsigned parquet_file_threads(const struct source *source)
 {
     return source->remote ? 32 : 8;
 }
+
+/* parquet.c */
+void parquet_free_table(void *state);
+void parquet_describe(const struct source *source, struct json_t *report);
 
 /* fields.c: completes the fields from the first file, and notes which columns they need. */
 int parquet_choose_columns(struct source *source, struct stream_config *config, struct error *err);

@@ -142,6 +142,16 @@ void parquet_footer_free(struct parquet_footer *footer)
     *footer = (struct parquet_footer){ 0 };
 }
 
+static void read_statistics(struct thrift *in, struct parquet_chunk *chunk)
+{
+    THRIFT_EACH_FIELD (in, field) {
+        if (field.id == 3)
+            chunk->nulls = (uint64_t)MAX(thrift_integer(in, field.type), 0);
+        else
+            thrift_skip(in, field.type);
+    }
+}
+
 /* Returns the stored type. */
 static int64_t read_chunk(struct thrift *in, struct parquet_chunk *chunk)
 {
@@ -161,11 +171,14 @@ static int64_t read_chunk(struct thrift *in, struct parquet_chunk *chunk)
             chunk->offset = thrift_count(in, field.type, INT64_MAX);
         else if (field.id == 11)
             dictionary = thrift_integer(in, field.type);
+        else if (field.id == 12 && thrift_enter_struct(in, field.type))
+            read_statistics(in, chunk);
         else
             thrift_skip(in, field.type);
     }
     if (dictionary > 0 && (uint64_t)dictionary < chunk->offset)
         chunk->offset = (uint64_t)dictionary;
+    chunk->nulls = MIN(chunk->nulls, chunk->values);
     return stored;
 }
 

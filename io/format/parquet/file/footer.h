@@ -33,6 +33,7 @@ struct parquet_chunk {
     uint64_t offset, length; /* of its pages in the file */
     uint64_t unpacked_bytes;
     uint64_t values; /* nulls and empty lists count too */
+    uint64_t nulls;  /* how many of those are such, or fewer where the writer doesn't say */
     uint32_t codec;
 };
 

@@ -38,6 +38,12 @@ int parquet_schema_read(struct parquet_schema *schema, struct thrift *in, size_t
                         struct error *err);
 void parquet_schema_free(struct parquet_schema *schema);
 
+static inline bool parquet_holds_tokens(const struct parquet_column *column)
+{
+    char kind = element_traits[column->element].numpy_kind;
+    return column->depth == 1 && (kind == 'i' || kind == 'u');
+}
+
 static inline bool parquet_holds_numbers(const struct parquet_column *column)
 {
     return column->element != ELEMENT_TEXT && column->element != ELEMENT_BYTES;
