@@ -431,7 +431,7 @@ bool trainer_list(struct trainer *trainer, const struct list_message *message)
         return trainer->claims.listed;
     uint64_t first = message->first_read;
     /* What was claimed ahead may be other samples now. */
-    if (first < trainer->claimed_until) {
+    if (first < trainer->claimed_until && first < read_list_end(&trainer->listed)) {
         if (first < plan_reads(&trainer->plan))
             return false;
         for (; trainer->claimed_until > first; trainer->claimed_until--)
