@@ -9,9 +9,10 @@
 
 struct image_info {
     int32_t width, height;
-    int32_t column_step; /* decoded regions start at multiples of this; 0: only whole rows */
+    int32_t column_step; /* decoded regions start at multiples of this */
     bool whole;          /* any region costs a whole decode */
     bool lossy;          /* its levels are only near those that were saved */
+    bool drafts;         /* it can be decoded at a half, a quarter or an eighth of its size */
     uint8_t index_bytes; /* of a pixel that is stored as one number; 0 for colours */
 };
 
@@ -19,6 +20,7 @@ struct image_info {
 struct codec_state {
     const uint8_t *bytes;
     size_t length;
+    unsigned halvings; /* of the size to decode at; 0 unless the image drafts */
     enum isa isa;
     struct jpeg_decoder *jpeg;
     struct scratch work[2];

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 
+#include "base/invariant.h"
 #include "io/codec/jpeg/jpeg.h"
 #include "io/codec/quarantine.h"
 
@@ -137,6 +138,7 @@ int image_open(struct image_decoder *decoder, const uint8_t *bytes, size_t lengt
 {
     decoder->file.bytes = bytes;
     decoder->file.length = length;
+    decoder->file.halvings = 0;
     decoder->file.err = err;
     TRY(quarantine_check(bytes, length, err));
     quarantine_enter(bytes, length);
@@ -145,14 +147,28 @@ int image_open(struct image_decoder *decoder, const uint8_t *bytes, size_t lengt
     return result;
 }
 
+struct image_info image_drafted(const struct image_info *info, unsigned halvings)
+{
+    struct image_info draft = *info;
+    ASSERT(!halvings || (info->drafts && halvings <= MOST_HALVINGS));
+    draft.width = (int32_t)divide_up((uint64_t)info->width, 1U << halvings);
+    draft.height = (int32_t)divide_up((uint64_t)info->height, 1U << halvings);
+    draft.column_step = (int32_t)divide_up((uint64_t)info->column_step, 1U << halvings);
+    return draft;
+}
+
+void image_draft(struct image_decoder *decoder, unsigned halvings)
+{
+    ASSERT(!decoder->file.halvings);
+    decoder->file.halvings = halvings;
+    decoder->stored = image_drafted(&decoder->stored, halvings);
+}
+
 struct region image_decodable(const struct image_info *info, struct region wanted)
 {
-    int32_t left = 0, right = info->width;
-    if (info->column_step) {
-        right = MIN(MAX(wanted.x + wanted.width + SIDE_MARGIN, MIN_WIDTH), info->width);
-        left = MAX(MIN(wanted.x - SIDE_MARGIN, right - MIN_WIDTH), 0);
-        left -= left % info->column_step;
-    }
+    int32_t right = MIN(MAX(wanted.x + wanted.width + SIDE_MARGIN, MIN_WIDTH), info->width);
+    int32_t left = MAX(MIN(wanted.x - SIDE_MARGIN, right - MIN_WIDTH), 0);
+    left -= left % info->column_step;
     return (struct region){ left, wanted.y, right - left, wanted.height };
 }
 

@@ -4,6 +4,8 @@
 #include "io/codec/codec.h"
 #include "io/codec/jpeg/landmarks.h"
 
+enum { MOST_HALVINGS = 3 };
+
 struct image_decoder;
 
 /* Returns null when memory runs out. */
@@ -21,6 +23,10 @@ int image_open(struct image_decoder *decoder, const uint8_t *bytes, size_t lengt
                struct image_info *info, struct error *err);
 /* The open image's EXIF orientation, 1 to 8. A TIFF is always turned, so it has 1. */
 unsigned image_orientation(const struct image_decoder *decoder);
+/* What an image that drafts is like after 0 to MOST_HALVINGS halvings of its size, rounded up. */
+struct image_info image_drafted(const struct image_info *info, unsigned halvings);
+/* Makes the next decode of the open image one of that draft. */
+void image_draft(struct image_decoder *decoder, unsigned halvings);
 /* Widens a region to one that can be decoded with `wanted` exactly as in a full decode. */
 struct region image_decodable(const struct image_info *info, struct region wanted);
 /* Decodes a region from image_decodable as RGB or grey, once for each image_open.

@@ -9,11 +9,14 @@
 enum { MOST_PIXELS = 1 << 16, CROPS = 3 };
 
 static int decode(struct image_decoder *decoder, const uint8_t *data, size_t size,
-                  struct region wanted, struct landmarks_use *marks, struct pixels *out)
+                  unsigned halvings, struct region wanted, struct landmarks_use *marks,
+                  struct pixels *out)
 {
     struct image_info info;
     struct error err;
     REQUIRE(image_open(decoder, data, size, false, &info, &err) == 0);
+    image_draft(decoder, halvings);
+    info = image_drafted(&info, halvings);
     struct region region = image_decodable(&info, wanted);
     *out = pixels_packed(malloc(region_bytes(region, 3)), region, 3);
     return image_decode(decoder, out, marks, &err);
@@ -45,12 +48,14 @@ void fuzz_jpeg(const uint8_t *data, size_t size)
         (int64_t)info.width * info.height > MOST_PIXELS)
         return;
     struct random random = { crc32c(0, data, size) };
-    int verdict = decode(reference, data, size, (struct region){ 0, 0, info.width, info.height },
-                         NULL, &whole);
+    unsigned halvings = info.drafts ? (unsigned)random_below(&random, MOST_HALVINGS + 1) : 0;
+    info = image_drafted(&info, halvings);
+    int verdict = decode(reference, data, size, halvings,
+                         (struct region){ 0, 0, info.width, info.height }, NULL, &whole);
     landmark_table_clear(marks.landmark_table);
     for (unsigned crop = 0; crop < CROPS; crop++) {
         struct region wanted = fuzz_region(&random, info.width, info.height);
-        REQUIRE(decode(ours, data, size, wanted, &marks, &part) == verdict);
+        REQUIRE(decode(ours, data, size, halvings, wanted, &marks, &part) == verdict);
         struct pixels a = pixels_view(&whole, wanted), b = pixels_view(&part, wanted);
         for (size_t y = 0; !verdict && y < (size_t)wanted.height; y++)
             REQUIRE(

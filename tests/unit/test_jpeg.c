@@ -71,11 +71,13 @@ static struct region random_region(struct random *random, const struct image_inf
 }
 
 static int decode(struct image_decoder *with, struct encoded file, struct region wanted,
-                  uint32_t channels, struct pixels *out)
+                  uint32_t channels, unsigned halvings, struct pixels *out)
 {
     struct image_info info;
     struct error err;
     CHECK(image_open(with, file.bytes, file.length, false, &info, &err) == 0, "%s", err.message);
+    image_draft(with, halvings);
+    info = image_drafted(&info, halvings);
     struct region region = image_decodable(&info, wanted);
     *out = pixels_packed(allocate(region_bytes(region, channels), 1), region, channels);
     int result = image_decode(with, out, wanted.x % 4 ? &marks : NULL, &err);
@@ -94,11 +96,13 @@ static bool check_crops(struct encoded file, struct random *random)
     struct pixels whole, part;
     landmark_table_clear(marks.landmark_table);
     uint32_t channels = pick(random, 0, 3) ? 3 : 1;
-    int verdict =
-        decode(reference, file, (struct region){ 0, 0, info.width, info.height }, channels, &whole);
+    unsigned halvings = info.drafts && pick(random, 0, 1) ? pick(random, 1, MOST_HALVINGS) : 0;
+    info = image_drafted(&info, halvings);
+    int verdict = decode(reference, file, (struct region){ 0, 0, info.width, info.height },
+                         channels, halvings, &whole);
     for (unsigned crop = 0; crop < 12; crop++) {
         struct region wanted = crop == 11 ? whole.region : random_region(random, &info);
-        CHECK(decode(decoder, file, wanted, channels, &part) == verdict,
+        CHECK(decode(decoder, file, wanted, channels, halvings, &part) == verdict,
               "the verdict depends on the crop");
         struct pixels a = pixels_view(&whole, wanted), b = pixels_view(&part, wanted);
         for (size_t y = 0; !verdict && y < (size_t)wanted.height; y++)

@@ -5,6 +5,7 @@
 #include "io/codec/jpeg/baseline.h"
 #include "io/codec/jpeg/baseline_kernels.h"
 #include "io/codec/jpeg/huffman.h"
+#include "io/codec/jpeg/progressive.h"
 
 enum {
     MAX_MCU_BLOCKS = 6,
@@ -23,12 +24,16 @@ struct baseline {
     struct scratch data, planes;
     uint32_t *segment_ends; /* in the data, for each restart interval */
     size_t segment_capacity;
+    struct progressive progressive;
 };
 
 struct scan {
     struct baseline *memory;
     const struct pixels *out;
+    bool progressive;                  /* so its blocks are decoded beforehand */
     unsigned components, across, down; /* luma's blocks in an MCU */
+    unsigned sizes[2];                 /* a block's pixels each way, for luma and for chroma */
+    bool doubles_across, doubles_down; /* whether chroma is upsampled */
     uint32_t columns, rows, restart_interval;
     uint32_t chroma_width, chroma_height;
     const uint16_t *quantisers[3];
@@ -61,6 +66,7 @@ void baseline_trim(struct baseline *baseline, size_t keep_bytes)
 {
     scratch_trim(&baseline->data, keep_bytes);
     scratch_trim(&baseline->planes, keep_bytes);
+    progressive_trim(&baseline->progressive, keep_bytes);
 }
 
 void baseline_free(struct baseline *baseline)
@@ -82,14 +88,17 @@ static bool add_component(struct scan *scan, const struct jpeg_decompress_struct
             ? 1
             : index;
     struct huffman *dc = &scan->memory->dc[own], *ac = &scan->memory->ac[own];
-    if (jpeg->cur_comp_info[index] != info ||
-        (index && (info->h_samp_factor != 1 || info->v_samp_factor != 1)) ||
-        (unsigned)(info->dc_tbl_no | info->ac_tbl_no | info->quant_tbl_no) >= NUM_HUFF_TBLS ||
-        !jpeg->quant_tbl_ptrs[info->quant_tbl_no] ||
-        !huffman_prepare(dc, jpeg->dc_huff_tbl_ptrs[info->dc_tbl_no], false) ||
-        !huffman_prepare(ac, jpeg->ac_huff_tbl_ptrs[info->ac_tbl_no], true))
+    if ((index && (info->h_samp_factor != 1 || info->v_samp_factor != 1)) ||
+        (unsigned)info->quant_tbl_no >= NUM_QUANT_TBLS || !jpeg->quant_tbl_ptrs[info->quant_tbl_no])
         return false;
     scan->quantisers[index] = jpeg->quant_tbl_ptrs[info->quant_tbl_no]->quantval;
+    if (scan->progressive)
+        return true;
+    if (jpeg->cur_comp_info[index] != info ||
+        (unsigned)(info->dc_tbl_no | info->ac_tbl_no) >= NUM_HUFF_TBLS ||
+        !huffman_prepare(dc, jpeg->dc_huff_tbl_ptrs[info->dc_tbl_no], HUFFMAN_DC) ||
+        !huffman_prepare(ac, jpeg->ac_huff_tbl_ptrs[info->ac_tbl_no], HUFFMAN_AC))
+        return false;
     for (unsigned i = 0; i < (index ? 1 : scan->across * scan->down); i++)
         scan->blocks[scan->block_count++] =
             (struct block){ dc, ac, index, index ? index + 1 : i / 2, i % 2 };
@@ -102,15 +111,22 @@ static bool describe(struct scan *scan, const struct jpeg_decompress_struct *jpe
     scan->components = (unsigned)jpeg->num_components;
     scan->across = (unsigned)jpeg->comp_info->h_samp_factor;
     scan->down = (unsigned)jpeg->comp_info->v_samp_factor;
-    /* libjpeg upsamples the narrowest images in another way. */
-    if (jpeg->progressive_mode || jpeg->arith_code || jpeg->data_precision != 8 ||
-        jpeg->comps_in_scan != jpeg->num_components ||
+    /* In a draft of 4:2:0, larger blocks of chroma take the place of upsampling. */
+    unsigned size = scan->sizes[0] = DCTSIZE / jpeg->scale_denom;
+    scan->sizes[1] = size < DCTSIZE && scan->down == 2 ? 2 * size : size;
+    scan->doubles_across = scan->across == 2 && scan->sizes[1] == size;
+    scan->doubles_down = scan->down == 2 && scan->sizes[1] == size;
+    /* libjpeg upsamples the narrowest images, and the smallest drafts, in another way. */
+    if (jpeg->arith_code || jpeg->data_precision != 8 ||
+        (!scan->progressive && jpeg->comps_in_scan != jpeg->num_components) ||
         (!grey && (jpeg->jpeg_color_space != JCS_YCbCr || scan->out->channels != 3)) ||
-        scan->across > (grey ? 1 : 2) || scan->down > scan->across || jpeg->image_width < 16)
+        scan->across > (grey ? 1 : 2) || scan->down > scan->across ||
+        jpeg->image_width < 16 * jpeg->scale_denom || (size == 1 && scan->doubles_across))
         return false;
     scan->columns = (uint32_t)divide_up(jpeg->image_width, 8 * scan->across);
     scan->rows = (uint32_t)divide_up(jpeg->image_height, 8 * scan->down);
-    scan->chroma_width = (uint32_t)divide_up(jpeg->image_width, scan->across);
+    scan->chroma_width =
+        (uint32_t)divide_up((uint64_t)jpeg->image_width * scan->sizes[1], 8 * scan->across);
     scan->chroma_height = (uint32_t)divide_up(jpeg->image_height, scan->down);
     scan->restart_interval = jpeg->restart_interval ? jpeg->restart_interval : UINT32_MAX;
     for (unsigned i = 0; i < scan->components; i++)
@@ -145,7 +161,7 @@ static bool unstuff(struct scan *scan, const uint8_t *at, size_t length)
 static bool make_planes(struct scan *scan)
 {
     struct region region = scan->out->region;
-    uint32_t width = 8 * scan->across;
+    uint32_t width = scan->sizes[0] * scan->across;
     scan->first_column = (uint32_t)region.x / width;
     scan->end_column = (uint32_t)divide_up((uint32_t)(region.x + region.width), width);
     scan->stride =
@@ -272,29 +288,39 @@ static bool transform_group(struct scan *scan, uint32_t row, uint32_t column, ui
         unsigned component = strip ? strip - 1 : 0, across = component ? 1 : scan->across;
         if (strip == 1 && scan->down == 1)
             continue;
+        unsigned size = scan->sizes[component > 0];
         uint8_t *out =
-            plane_row(scan, component, 8 * (component ? row : row * scan->down + strip)) +
-            (size_t)(column - scan->first_column) * 8 * across;
-        sound &= baseline_inverse_dct(scan->memory->coefficients[strip],
-                                      divide_up((size_t)count * across, 2),
-                                      scan->quantisers[component], out, scan->stride);
+            plane_row(scan, component, size * (component ? row : row * scan->down + strip)) +
+            (size_t)(column - scan->first_column) * size * across;
+        int16_t *pairs = scan->memory->coefficients[strip];
+        size_t pair_count = divide_up((size_t)count * across, 2);
+        const uint16_t *quantisers = scan->quantisers[component];
+        if (scan->progressive)
+            progressive_take(&scan->memory->progressive.planes[component],
+                             component ? row : row * scan->down + strip, (size_t)column * across,
+                             (size_t)count * across, pairs);
+        sound &= size == DCTSIZE
+                     ? baseline_inverse_dct(pairs, pair_count, quantisers, out, scan->stride)
+                     : baseline_draft_dct(pairs, pair_count, quantisers, size, out, scan->stride);
     }
     return sound;
 }
 
 static bool decode_row(struct scan *scan, uint32_t row)
 {
-    if (!go_to(scan, row * scan->columns + scan->first_column))
+    if (!scan->progressive && !go_to(scan, row * scan->columns + scan->first_column))
         return false;
     for (uint32_t column = scan->first_column; column < scan->end_column; column += GROUP_MCUS) {
         uint32_t count = MIN(scan->end_column - column, (uint32_t)GROUP_MCUS);
-        if (!advance(scan, scan->mcu + count, true) || !transform_group(scan, row, column, count))
+        if ((!scan->progressive && !advance(scan, scan->mcu + count, true)) ||
+            !transform_group(scan, row, column, count))
             return false;
     }
     /* Upsampling repeats chroma's edges. At a crop's edge that is wrong, and lies in its margin. */
-    size_t width = MIN(8 * scan->end_column, scan->chroma_width) - 8 * scan->first_column;
-    for (uint32_t i = 0; scan->across == 2 && i < 16; i++) {
-        uint8_t *chroma = plane_row(scan, 1 + i / 8, 8 * row + i % 8);
+    uint32_t size = scan->sizes[1];
+    size_t width = MIN(size * scan->end_column, scan->chroma_width) - size * scan->first_column;
+    for (uint32_t i = 0; scan->doubles_across && i < 2 * size; i++) {
+        uint8_t *chroma = plane_row(scan, 1 + i / size, size * row + i % size);
         chroma[-1] = chroma[0];
         chroma[width] = chroma[width - 1];
     }
@@ -307,13 +333,13 @@ static void write_row(const struct scan *scan, uint32_t y)
     size_t width = (size_t)out->region.width;
     uint8_t *to = out->data + (y - (uint32_t)out->region.y) * out->stride;
     const uint8_t *chroma[2] = { 0 };
-    uint32_t near = y / scan->down,
+    uint32_t near = y >> scan->doubles_down,
              far = y % 2 ? MIN(near + 1, scan->chroma_height - 1) : near - (near > 0);
     for (size_t i = 0; i + 1 < scan->components; i++) {
         chroma[i] = plane_row(scan, i + 1, near);
-        if (scan->across == 1)
+        if (!scan->doubles_across)
             continue;
-        baseline_upsample(chroma[i], scan->down == 2 ? plane_row(scan, i + 1, far) : NULL, width,
+        baseline_upsample(chroma[i], scan->doubles_down ? plane_row(scan, i + 1, far) : NULL, width,
                           scan->doubled[i]);
         chroma[i] = scan->doubled[i];
     }
@@ -323,12 +349,20 @@ static void write_row(const struct scan *scan, uint32_t y)
         memcpy(to, plane_row(scan, 0, y), width);
 }
 
-static bool decode_region(struct scan *scan)
+static bool decode_region(struct scan *scan, const struct jpeg_decompress_struct *jpeg)
 {
-    uint32_t height = 8 * scan->down, context = scan->down - 1;
+    uint32_t height = scan->sizes[0] * scan->down, context = scan->doubles_down;
     uint32_t y = (uint32_t)scan->out->region.y, end = y + (uint32_t)scan->out->region.height;
-    enter_segment(scan, 0);
-    for (uint32_t row = (y - MIN(y, context)) / height; y < end; row++) {
+    uint32_t first_row = (y - MIN(y, context)) / height;
+    uint32_t end_row = MIN((end - 1 + context) / height + 1, scan->rows);
+    struct region mcus = { (int32_t)scan->first_column, (int32_t)first_row,
+                           (int32_t)(scan->end_column - scan->first_column),
+                           (int32_t)(end_row - first_row) };
+    if (!scan->progressive)
+        enter_segment(scan, 0);
+    else if (!progressive_decode(&scan->memory->progressive, jpeg, mcus))
+        return false;
+    for (uint32_t row = first_row; row < end_row; row++) {
         if (!decode_row(scan, row))
             return false;
         for (; y < end && (y + context < (row + 1) * height || row + 1 == scan->rows); y++)
@@ -351,9 +385,10 @@ static uint32_t signature_of(const struct scan *scan)
 bool baseline_decode(struct baseline *baseline, const struct jpeg_decompress_struct *jpeg,
                      const struct pixels *out, struct landmarks_use *marks)
 {
-    struct scan scan = { .memory = baseline, .out = out };
+    struct scan scan = { .memory = baseline, .out = out, .progressive = jpeg->progressive_mode };
     if (!describe(&scan, jpeg) || !make_planes(&scan) ||
-        !unstuff(&scan, jpeg->src->next_input_byte, jpeg->src->bytes_in_buffer))
+        (!scan.progressive &&
+         !unstuff(&scan, jpeg->src->next_input_byte, jpeg->src->bytes_in_buffer)))
         return false;
     if (marks && scan.data_bytes >= MIN_MARKED_BYTES && scan.restart_interval > scan.columns / 2) {
         scan.mark_spacing = (uint32_t)divide_up(
@@ -361,7 +396,7 @@ bool baseline_decode(struct baseline *baseline, const struct jpeg_decompress_str
         scan.marks_a_row = (uint32_t)divide_up(scan.columns, scan.mark_spacing);
         scan.marks = landmarks_take(marks, signature_of(&scan), scan.rows * scan.marks_a_row);
     }
-    bool decoded = decode_region(&scan);
+    bool decoded = decode_region(&scan, jpeg);
     if (scan.marks)
         landmarks_return(marks, scan.marks);
     if (!decoded)

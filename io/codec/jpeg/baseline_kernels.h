@@ -17,6 +17,9 @@ uint8_t *baseline_unstuff(const uint8_t **in, const uint8_t *end, uint8_t *out);
  * overflows would decide the result. */
 bool baseline_inverse_dct(int16_t *pairs, size_t count, const uint16_t *quantisers, uint8_t *out,
                           size_t stride);
+/* The same for blocks of 4, 2 or 1 pixels each way. */
+bool baseline_draft_dct(int16_t *pairs, size_t count, const uint16_t *quantisers, unsigned size,
+                        uint8_t *out, size_t stride);
 /* Doubles a row of chroma, which has a spare sample at each end. `far` is the row above or below
  * for 4:2:0, and null for 4:2:2. Writes whole vectors. */
 void baseline_upsample(const uint8_t *near, const uint8_t *far, size_t out_width, uint8_t *out);

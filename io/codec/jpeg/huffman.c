@@ -61,7 +61,7 @@ static struct pair pair_at(const struct huffman *table, unsigned index)
     return pair;
 }
 
-bool huffman_prepare(struct huffman *table, const JHUFF_TBL *source, bool with_pairs)
+bool huffman_prepare(struct huffman *table, const JHUFF_TBL *source, enum huffman_use use)
 {
     if (!source)
         return false;
@@ -69,8 +69,8 @@ bool huffman_prepare(struct huffman *table, const JHUFF_TBL *source, bool with_p
         !memcmp(table->source.huffval, source->huffval, sizeof source->huffval))
         return true;
     table->source = *source;
-    table->made = make_singles(table, !with_pairs);
-    for (unsigned i = 0; table->made && with_pairs && i < ENTRIES; i++)
+    table->made = make_singles(table, use == HUFFMAN_DC);
+    for (unsigned i = 0; table->made && use == HUFFMAN_AC && i < ENTRIES; i++)
         table->pairs[i] = pair_at(table, i);
     return table->made;
 }

@@ -1,4 +1,4 @@
-/* Baseline JPEG's entropy decoding, on data whose stuffed bytes have been removed. Each lookup has
+/* JPEG's entropy decoding, on data whose stuffed bytes have been removed. Each lookup has
  * to wait for the one before it, so most take two coefficients at once. */
 #pragma once
 #include <stdio.h>
@@ -29,8 +29,12 @@ struct huffman {
     } pairs[1 << LOOK_BITS];
 };
 
+/* Only baseline's AC tables have pairs. A band is a progressive scan's part of the AC coefficients.
+ */
+enum huffman_use { HUFFMAN_DC, HUFFMAN_AC, HUFFMAN_BAND };
+
 /* Returns false for a table that is no proper code. Keeps one that is the same as before. */
-bool huffman_prepare(struct huffman *table, const JHUFF_TBL *source, bool with_pairs);
+bool huffman_prepare(struct huffman *table, const JHUFF_TBL *source, enum huffman_use use);
 
 /* Where the k-th coefficient goes, in two blocks that lie side by side. */
 extern const uint8_t zigzag_places[LAST_COEFFICIENT + 1];

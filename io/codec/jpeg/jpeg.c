@@ -148,6 +148,16 @@ static bool is_whole_before_padding(struct jpeg_decoder *decoder, const uint8_t 
     return whole;
 }
 
+static bool has_usual_sampling(const struct jpeg_decompress_struct *jpeg)
+{
+    const jpeg_component_info *luma = jpeg->comp_info;
+    for (int i = 1; i < jpeg->num_components; i++)
+        if (luma[i].h_samp_factor != 1 || luma[i].v_samp_factor != 1)
+            return false;
+    return luma->h_samp_factor <= MIN(jpeg->num_components, 2) &&
+           luma->v_samp_factor <= luma->h_samp_factor;
+}
+
 static int open_jpeg(struct codec_state *file, struct image_info *info)
 {
     struct jpeg_decoder *decoder = file->jpeg;
@@ -166,12 +176,12 @@ static int open_jpeg(struct codec_state *file, struct image_info *info)
         return fail(file->err, EBADMSG, "the JPEG is cut short: no end marker in its %zu bytes",
                     length);
 
-    /* Smoothing of unfinished progressive images looks whole blocks sideways. */
     int column_step = DCTSIZE * (jpeg->num_components == 1 ? 1 : jpeg->max_h_samp_factor);
     *info = (struct image_info){ .width = (int32_t)jpeg->image_width,
                                  .height = (int32_t)jpeg->image_height,
-                                 .column_step = jpeg->progressive_mode ? 0 : column_step,
-                                 .lossy = true };
+                                 .column_step = column_step,
+                                 .lossy = true,
+                                 .drafts = has_usual_sampling(jpeg) };
     return 0;
 }
 
@@ -182,14 +192,18 @@ static J_COLOR_SPACE colour_space_for(const struct jpeg_decompress_struct *jpeg,
     return channels == 1 && jpeg->num_components == 1 ? JCS_GRAYSCALE : JCS_RGB;
 }
 
-/* From RGB or inverted CMYK, to RGB or grey, as Pillow converts. */
+/* From grey, RGB or inverted CMYK, to RGB or grey, as Pillow converts. */
 static void convert_row(const uint8_t *in, size_t in_channels, uint8_t *out, size_t out_channels,
                         size_t width)
 {
+    if (in_channels < 4) {
+        codec_convert_row(in, in_channels, out, out_channels, width);
+        return;
+    }
     for (size_t x = 0; x < width; x++, in += in_channels, out += out_channels) {
         uint8_t rgb[3];
         for (size_t i = 0; i < 3; i++)
-            rgb[i] = in_channels == 4 ? (uint8_t)((in[i] * in[3] + 127) / 255) : in[i];
+            rgb[i] = (uint8_t)((in[i] * in[3] + 127) / 255);
         if (out_channels == 3)
             memcpy(out, rgb, 3);
         else
@@ -202,7 +216,9 @@ static int read_rows(struct jpeg_decoder *decoder, const struct pixels *out, str
     struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
     size_t components = (size_t)jpeg->output_components, height = (size_t)out->region.height;
     uint8_t *unconverted = NULL;
-    if (components != out->channels) {
+    size_t width = (size_t)out->region.width;
+    size_t skipped = jpeg->output_width > width ? (size_t)out->region.x * components : 0;
+    if (components != out->channels || jpeg->output_width > width) {
         unconverted = scratch_get(&decoder->row, jpeg->output_width * components);
         if (!unconverted)
             return fail_memory(err);
@@ -216,8 +232,8 @@ static int read_rows(struct jpeg_decoder *decoder, const struct pixels *out, str
         if (!count)
             return fail(err, EIO, "libjpeg gave no pixels for row %u", jpeg->output_scanline);
         if (unconverted)
-            convert_row(unconverted, components, out->data + y * out->stride, out->channels,
-                        jpeg->output_width);
+            convert_row(unconverted + skipped, components, out->data + y * out->stride,
+                        out->channels, width);
         y += count;
     }
     return 0;
@@ -228,6 +244,8 @@ static int decode(struct codec_state *file, const struct pixels *out)
     struct jpeg_decoder *decoder = file->jpeg;
     struct error *err = file->err;
     struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
+    jpeg->scale_num = 1;
+    jpeg->scale_denom = 1U << file->halvings;
     if (HAS_BASELINE && decoder->baseline &&
         baseline_decode(decoder->baseline, jpeg, out, file->marks))
         return 0;
@@ -238,7 +256,9 @@ static int decode(struct codec_state *file, const struct pixels *out)
     jpeg_start_decompress(jpeg);
 
     JDIMENSION left = (JDIMENSION)out->region.x, width = (JDIMENSION)out->region.width;
-    jpeg_crop_scanline(jpeg, &left, &width);
+    /* Smoothing of unfinished progressive images looks whole blocks sideways. */
+    if (!jpeg->progressive_mode)
+        jpeg_crop_scanline(jpeg, &left, &width);
     if (left != (JDIMENSION)out->region.x || width != (JDIMENSION)out->region.width)
         return fail(err, EIO, "libjpeg moved a crop from column %d to %u", out->region.x, left);
     if (out->region.y)
