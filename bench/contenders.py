@@ -6,12 +6,15 @@ A loader is a generator of uint8 batches that yields None first, once its import
 
 import itertools
 import json
+import math
 import os
+import random
 import sys
 import time
 from pathlib import Path
 
 BATCH_SIZE, SIZE = 64, 224
+TIMM_CONFIG = "rand-m9-mstd0.5-inc1"
 ECHO_BUFFER = 32 * BATCH_SIZE
 CORES = len(os.sched_getaffinity(0))
 
@@ -34,6 +37,27 @@ def torch_transform(decoder):
     if decoder == "decode_jpeg":
         steps = v2.Compose([v2.RandomResizedCrop(SIZE, antialias=True), v2.RandomHorizontalFlip()])
         return lambda path: steps(decode_jpeg(read_file(path), ImageReadMode.RGB))
+    if decoder == "timm":
+        from timm.data import create_transform
+
+        # With its prefetcher, timm gives uint8 and erases on the GPU, so this does less than echod.
+        steps = create_transform(
+            SIZE, True, interpolation="random", auto_augment=TIMM_CONFIG, use_prefetcher=True
+        )
+        return lambda path: steps(Image.open(path).convert("RGB"))
+    if decoder.startswith("rand_augment"):
+        steps = v2.Compose(
+            [
+                v2.RandomResizedCrop(SIZE),
+                v2.RandomHorizontalFlip(),
+                v2.RandAugment(interpolation=v2.InterpolationMode.BILINEAR),
+                v2.PILToTensor(),
+                v2.RandomErasing(0.25),
+            ]
+        )
+        if decoder.endswith("decode_jpeg"):
+            return lambda path: steps(decode_jpeg(read_file(path), ImageReadMode.RGB))
+        return lambda path: steps(Image.open(path).convert("RGB"))
     crop = (
         transforms.RandomCrop(32, 4) if decoder == "cifar" else transforms.RandomResizedCrop(SIZE)
     )
@@ -134,13 +158,61 @@ def tf_data(data, workers, antialias=True, echo=1):
     yield from samples.batch(BATCH_SIZE).prefetch(2)
 
 
-def echod(data, echo=1, augment="imagenet", reader="io_uring"):
+def draw_crop(width, height):
+    for _ in range(10):
+        area = width * height * random.uniform(0.08, 1)
+        ratio = math.exp(random.uniform(math.log(3 / 4), math.log(4 / 3)))
+        wide, tall = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
+        if wide <= width and tall <= height:
+            return random.randint(0, width - wide), random.randint(0, height - tall), wide, tall
+    return 0, 0, width, height
+
+
+def opencv(data, workers):
+    """Without antialiasing. Where the size is known, it takes drafts by echod's rule."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    import cv2
+    import numpy as np
+
+    cv2.setNumThreads(1)
+    yield
+    paths = files_of(data)
+    drafts = [0, cv2.IMREAD_REDUCED_GRAYSCALE_2, cv2.IMREAD_REDUCED_GRAYSCALE_4]
+
+    def load(out):
+        crop = draw_crop(*data["size"]) if "size" in data else None
+        halvings = sum(min(crop[2:]) >= SIZE << i for i in (2, 3)) if crop else 0
+        flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | drafts[halvings]
+        image = cv2.imdecode(np.fromfile(random.choice(paths), np.uint8), flags)
+        x, y, wide, tall = (side >> halvings for side in crop or draw_crop(*image.shape[1::-1]))
+        cv2.resize(image[y : y + tall, x : x + wide], (SIZE, SIZE), out)
+        if random.random() < 0.5:
+            cv2.flip(out, 1, out)
+
+    def start(pool):
+        batch = np.empty((BATCH_SIZE, SIZE, SIZE, 3), np.uint8)
+        return batch, pool.map(load, batch)
+
+    with ThreadPoolExecutor(workers) as pool:
+        following = start(pool)
+        while True:
+            (batch, done), following = following, start(pool)
+            list(done)
+            yield batch
+
+
+def echod(data, echo=1, augment="imagenet", reader="io_uring", fields=None):
     from harness import Daemon
 
     yield
     with Daemon(env={"ECHOD_IO": "pread"} if reader == "pread" else {}) as daemon:
-        settings = {"source": data["shards"], "augment": augment, "batch_size": BATCH_SIZE}
-        with daemon.loader(**settings, echo=echo) as loader:
+        settings = {
+            "source": data.get("shards", data["folder"]),
+            "augment": augment,
+            "batch_size": BATCH_SIZE,
+        }
+        with daemon.loader(**settings, fields=fields, echo=echo) as loader:
             while True:
                 yield next(loader)["image"]
 
@@ -182,7 +254,7 @@ def measure(loader, options, data, skip, seconds, most_steps):
     next(batches)
     first_batch = time.perf_counter() - start
     # Workers deliver in groups, so the clock starts and stops on a whole group.
-    group = options.get("workers") or 1
+    group = 1 if loader == "opencv" else options.get("workers") or 1
     for _ in range(-(-skip // group) * group - 1):
         next(batches)
     start, cpu_before = time.perf_counter(), cpu_seconds()

@@ -2,7 +2,8 @@
 
 All do a random resized crop to 224 and a flip, and give batches of 64 uint8 images to a Python
 process. They take turns, so that a machine whose speed drifts treats them alike. Each peer first
-tries several worker counts, and goes on with its best.
+tries several worker counts, and goes on with its best. The suites in WORKLOADS vary the files or
+the augmentation, and measure first passes.
 """
 
 import argparse
@@ -13,13 +14,14 @@ import subprocess
 import sys
 import tempfile
 import venv
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from PIL import Image
 
 from common import Targets, describe, find_photos, undisturbed
-from contenders import BATCH_SIZE, CORES
+from contenders import BATCH_SIZE, CORES, SIZE, TIMM_CONFIG
 from harness import BUILD, Daemon, encode, write_shards
 
 HERE = Path(__file__).parent
@@ -46,7 +48,7 @@ class Contender:
 
     @property
     def apart(self):
-        return self.loader in ("dali", "tf_data")
+        return self.loader in ("dali", "opencv", "tf_data")
 
     def measure(self, data, seconds, **options):
         if not self.process:
@@ -77,6 +79,17 @@ class Contender:
 
 
 FIRST_PASS = {"most_steps": PASS_STEPS - 16}
+CROP = {"op": "random_resized_crop", "size": SIZE}
+ERASE = {"op": "random_erasing", "p": 0.25}
+RAND_AUGMENT = [CROP, "flip", {"op": "rand_augment", "interpolation": "bilinear"}, ERASE]
+TIMM = [
+    {**CROP, "interpolation": "random"},
+    "flip",
+    {"op": "timm_rand_augment", "config": TIMM_CONFIG},
+    {**ERASE, "value": "normal"},
+]
+DRAFT = {"image": {"as": "image", "draft": True}, "label": {"as": "int"}}
+CAMERA_SIZE, CAMERA_PHOTOS = (4000, 3000), 12
 CONTENDERS = {
     "WebDataset, Pillow": Contender("webdataset"),
     "DataLoader, Pillow": Contender("dataloader"),
@@ -85,6 +98,7 @@ CONTENDERS = {
     "DALI, no antialiasing": Contender("dali", {"antialias": False}),
     "tf.data": Contender("tf_data"),
     "tf.data, no antialiasing": Contender("tf_data", {"antialias": False}),
+    "OpenCV, no antialiasing": Contender("opencv", skip=1),
     "echod, first pass": Contender("echod", **FIRST_PASS),
     "echod, first pass, pread": Contender("echod", {"reader": "pread"}, **FIRST_PASS),
     "echod": Contender("echod", skip=3 * PASS_STEPS),
@@ -94,21 +108,59 @@ CONTENDERS = {
     "DataLoader, CIFAR": Contender("dataloader", {"decoder": "cifar"}),
     "echod, CIFAR": Contender("echod", {"augment": "cifar"}),
 }
-PEERS = list(CONTENDERS)[:7]
+PEERS = list(CONTENDERS)[:8]
+PLAIN = [name for name in CONTENDERS if "CIFAR" not in name and "pread" not in name]
+CONTENDERS |= {
+    "DataLoader, RandAugment": Contender("dataloader", {"decoder": "rand_augment"}, skip=2),
+    "DataLoader, RandAugment, decode_jpeg": Contender(
+        "dataloader", {"decoder": "rand_augment, decode_jpeg"}, skip=2
+    ),
+    "echod, RandAugment": Contender("echod", {"augment": RAND_AUGMENT}, **FIRST_PASS),
+    "echod, RandAugment, factor 4": Contender(
+        "echod", {"augment": RAND_AUGMENT, "echo": 4}, skip=PASS_STEPS
+    ),
+    "DataLoader, timm": Contender("dataloader", {"decoder": "timm"}, skip=2),
+    "echod, timm": Contender("echod", {"augment": TIMM}, **FIRST_PASS),
+    "echod, draft": Contender("echod", {"fields": DRAFT}, skip=1, **FIRST_PASS),
+    "echod, no draft": Contender("echod", skip=1, **FIRST_PASS),
+}
+ANY_FILES = ["DataLoader, Pillow", "OpenCV, no antialiasing"]
 FASTEST = ["DataLoader, decode_jpeg", "DALI, no antialiasing", "tf.data, no antialiasing"]
 SUITES = {
-    "photos": [name for name in CONTENDERS if "CIFAR" not in name and "pread" not in name],
+    "photos": PLAIN,
     "4:2:0": [*FASTEST, "echod, first pass", "echod"],
     "cold": [*FASTEST, "echod, first pass", "echod, first pass, pread"],
     "cifar": ["DataLoader, CIFAR", "echod, CIFAR"],
 }
+# For each, echod's contender, the peers, and the least ratio to the fastest of those.
+WORKLOADS = {
+    "randaugment": (
+        "echod, RandAugment",
+        ["DataLoader, RandAugment", "DataLoader, RandAugment, decode_jpeg"],
+        6,
+    ),
+    "timm": ("echod, timm", ["DataLoader, timm"], 5),
+    "png": ("echod, first pass", ANY_FILES, 2.5),
+    "progressive": ("echod, first pass", [*ANY_FILES, "tf.data, no antialiasing"], 2),
+    "webp": ("echod, first pass", ANY_FILES, 1.1),
+    "camera": ("echod, draft", ["OpenCV, no antialiasing", "tf.data, no antialiasing"], 2),
+}
+SUITES |= {suite: [*peers, ours] for suite, (ours, peers, _) in WORKLOADS.items()}
+SUITES["randaugment"].append("echod, RandAugment, factor 4")
+SUITES["camera"].append("echod, no draft")
+CODINGS = {
+    "png": {"kind": "PNG", "icc_profile": None},
+    "progressive": {"quality": 90, "progressive": True},
+    "webp": {"kind": "WEBP", "quality": 90},
+}
 
 
-def install_peers():
+def install_peers(loaders):
     if not (PEERS_ENVIRONMENT / "bin/pip").exists():
         venv.create(PEERS_ENVIRONMENT, with_pip=True)
     install = [PEERS_ENVIRONMENT / "bin/python", "-m", "pip", "install", "-q"]
-    subprocess.run([*install, "-r", HERE / "peers-requirements.txt"], check=True)
+    lines = [line.split() for line in (HERE / "peers-requirements.txt").read_text().splitlines()]
+    subprocess.run([*install, *(line[0] for line in lines if line[-1] in loaders)], check=True)
 
 
 def lay_out(folder, files, count):
@@ -122,6 +174,41 @@ def lay_out(folder, files, count):
     return {"folder": str(folder / "loose"), "shards": shards}
 
 
+def link_out(folder, files):
+    """As lay_out, but only the folder, and with links, since these files may be large."""
+    (folder / "loose/0").mkdir(parents=True)
+    paths = [folder / f"loose/0/{i:06}.jpg" for i in range(max(SAMPLES, len(files)))]
+    for i, path in enumerate(paths):
+        if i < len(files):
+            path.write_bytes(files[i])
+        else:
+            os.link(paths[i % len(files)], path)
+    return {"folder": str(folder / "loose")}
+
+
+def mosaic(photos, first):
+    """A camera's size, with a photo's detail in every part."""
+    image = Image.new("RGB", CAMERA_SIZE)
+    for i in range(64):
+        tile = Image.open(photos[(first + i) % len(photos)]).convert("RGB").resize((500, 375))
+        image.paste(tile, (i % 8 * 500, i // 8 * 375))
+    return encode(image, quality=90)
+
+
+def workload_data(suite, folder, photos):
+    def recode(path):
+        return encode(Image.open(path).convert("RGB"), **CODINGS[suite])
+
+    with ThreadPoolExecutor() as pool:
+        if suite == "camera":
+            files = list(pool.map(lambda i: mosaic(photos, 64 * i), range(CAMERA_PHOTOS)))
+            return {**link_out(folder, files), "size": CAMERA_SIZE}
+        return link_out(
+            folder,
+            list(pool.map(recode if suite in CODINGS else Path.read_bytes, photos[:SAMPLES])),
+        )
+
+
 def evict(data):
     for path in Path(data["folder"]).parent.rglob("*.*"):
         with path.open("rb") as file:
@@ -130,6 +217,8 @@ def evict(data):
 
 def data_for(suite, folder, arguments):
     photos = find_photos(arguments.cifar if suite == "cifar" else arguments.data)
+    if suite in WORKLOADS:
+        return workload_data(suite, folder, photos)
     if suite == "4:2:0":
         files = [encode(Image.open(path), quality=90, subsampling=2) for path in photos[:SAMPLES]]
     else:
@@ -208,8 +297,9 @@ def main():
     arguments = parser.parse_args()
     with Daemon() as daemon:
         describe(daemon, find_photos(arguments.data))
-    if any(CONTENDERS[name].apart for name in arguments.only or CONTENDERS):
-        install_peers()
+    chosen = [CONTENDERS[name] for name in arguments.only or CONTENDERS]
+    if apart := {each.loader for each in chosen if each.apart}:
+        install_peers(apart)
     targets = Targets()
     for suite in arguments.suites or [
         name for name in SUITES if name != "cifar" or arguments.cifar
@@ -217,6 +307,8 @@ def main():
         results = run_suite(suite, arguments)
         print_table(suite, results)
         judge(targets, results, "echod, CIFAR", ["DataLoader, CIFAR"], 8, ["rate"])
+        if suite in WORKLOADS:
+            judge(targets, results, *WORKLOADS[suite], ["rate"])
         if suite == "photos":
             judge(targets, results, "echod", PEERS, 2.0)
             judge(targets, results, "echod, first pass", PEERS, 1.6)
