@@ -113,8 +113,10 @@ int json_value_take(const json_t *json, const struct field_config *field, struct
     int taken = json_array_size(json) ? take_strings(json, value, arena, err) : 0;
     if (taken)
         return MIN(taken, 0);
-    /* JSON doesn't tell 1.0 from 1 reliably, and an array's type mustn't vary by sample. */
-    struct form form = { .type = field->kind == FIELD_NPY ? ELEMENT_FLOAT64 : ELEMENT_INT64 };
+    /* JSON doesn't tell 1.0 from 1 reliably, and an array's type mustn't vary by sample. A padded
+     * one's type is settled by the first samples. */
+    struct form form = { .type = field->kind == FIELD_NPY && !field->pad.given ? ELEMENT_FLOAT64
+                                                                               : ELEMENT_INT64 };
     for (const json_t *inner = json; json_is_array(inner) && form.dimensions < MAX_DIMENSIONS;
          inner = json_array_get(inner, 0))
         form.shape[form.dimensions++] = (uint32_t)json_array_size(inner);

@@ -81,7 +81,11 @@ static const char *first_present(const struct strings *names, const char *const 
 
 static const char *usual_image(const struct strings *names)
 {
-    static const char *const lists[] = { IMAGE_EXTENSIONS, "image/encoded", "image", "image_raw",
+    static const char *const lists[] = { IMAGE_EXTENSIONS,
+                                         "image/encoded",
+                                         "image",
+                                         "image_raw",
+                                         "tif;tiff;bmp;ppm;pgm;pbm;gif",
                                          NULL };
     const char *from = first_present(names, lists);
     for (size_t i = 0; !from && i < names->count; i++)

@@ -107,7 +107,7 @@ def test_a_type_is_widened_only_to_hold_the_padding(daemon, tmp_path, stored, pa
         check_padding(batch, rows, pad, delivered)
 
 
-@pytest.mark.parametrize(("last", "dtype"), [(0.5, "f8")])
+@pytest.mark.parametrize(("last", "dtype"), [(2**53 + 1, "i8"), (0.5, "f8")])
 def test_whole_numbers_in_json_stay_whole(daemon, tmp_path, last, dtype):
     rows = [[], [1, 2, 3], [4, last], [5]]
     (batch,) = daemon.loader(**padded(tmp_path, rows, 0, "json"), mode="eval")
