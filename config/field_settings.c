@@ -66,6 +66,7 @@ static const struct setting *const tables[] = {
         { AT(channels), &setting_count, "3", 1, .max = 3 },
         { AT(exif), &setting_boolean, .fallback = "false" },
         { AT(augment), .type = &setting_augment },
+        { AT(draft), &setting_boolean, .fallback = "false", .flags = SHOWN_IF_SET },
         { AT(of), &setting_text, .max = NAME_BYTES - 1, .flags = SHOWN_IF_SET },
         { AT(ragged), &setting_boolean, .fallback = "false", .flags = SHOWN_IF_SET },
         { AT(max_bytes), &setting_size, NULL, 1, .flags = ZERO_IS_NULL | SHOWN_IF_SET },

@@ -15,12 +15,14 @@ static int open_image(struct rendering *rendering, unsigned decode, struct image
 }
 
 /* The image must be open. */
-static int decode_image(struct rendering *rendering, unsigned decode, const struct pixels *out)
+static int decode_image(struct rendering *rendering, unsigned decode, unsigned halvings,
+                        const struct pixels *out)
 {
     const struct stream_spec *spec = rendering->spec;
     const struct field_config *field = &spec->config->fields[spec->decoded_fields[decode]];
     struct image_decoder *decoder = rendering->renderer->decoder;
     struct landmarks_use marks = { spec->landmark_table, rendering->render->sample };
+    image_draft(decoder, halvings);
     int result = field->kind == FIELD_MASK
                      ? image_decode_mask(decoder, out, rendering->err)
                      : image_decode(decoder, out, marks.landmark_table && !decode ? &marks : NULL,
@@ -39,7 +41,7 @@ static int plan_decode(struct rendering *rendering, unsigned decode, const struc
 {
     const struct stream_spec *spec = rendering->spec;
     const struct recipe *recipe = &rendering->renderer->recipe;
-    struct region all = { 0 }, first = { 0 };
+    struct region all[MOST_HALVINGS + 1] = { 0 }, first[MOST_HALVINGS + 1] = { 0 };
     uint32_t channels = 0;
     TRY(open_image(rendering, decode, &decoded->info));
     for (const struct view *view = spec->views; view < spec->views + spec->view_count; view++) {
@@ -48,26 +50,33 @@ static int plan_decode(struct rendering *rendering, unsigned decode, const struc
         channels = view->channels;
         if (need->crops) {
             TRY(rendering_draw(rendering, view, UP_TO_CROP, 0, &decoded->info));
-            all = region_union(all, recipe->input);
-            first = region_union(first, recipe->input);
+            all[recipe->halvings] = region_union(all[recipe->halvings], recipe->input);
+            first[recipe->halvings] = region_union(first[recipe->halvings], recipe->input);
         }
         for (uint64_t left = need->outputs; left; left &= left - 1) {
             TRY(rendering_draw(rendering, view, WHOLE, (unsigned)__builtin_ctzll(left),
                                &decoded->info));
-            all = region_union(all, recipe->input);
+            all[recipe->halvings] = region_union(all[recipe->halvings], recipe->input);
             if (left == need->outputs)
-                first = region_union(first, recipe->input);
+                first[recipe->halvings] = region_union(first[recipe->halvings], recipe->input);
         }
     }
-    decoded->pixels = pixels_packed(NULL, image_decodable(&decoded->info, all), channels);
-    cost->all += image_decode_cost(&decoded->info, all);
-    cost->first += image_decode_cost(&decoded->info, first);
+    for (unsigned i = 0; i <= MOST_HALVINGS; i++) {
+        decoded->drafts[i] = (struct pixels){ 0 };
+        if (!all[i].width)
+            continue;
+        struct image_info draft = image_drafted(&decoded->info, i);
+        decoded->drafts[i] = pixels_packed(NULL, image_decodable(&draft, all[i]), channels);
+        /* Entropy decoding doesn't shrink with a draft, so its cost counts in whole pixels. */
+        cost->all += image_decode_cost(&draft, all[i]) * (1 << 2 * i);
+        cost->first += first[i].width ? image_decode_cost(&draft, first[i]) * (1 << 2 * i) : 0;
+    }
     return 0;
 }
 
 static size_t padded_bytes(const struct pixels *pixels)
 {
-    return region_bytes(pixels->region, pixels->channels) + PIXEL_SLACK;
+    return pixels->channels ? region_bytes(pixels->region, pixels->channels) + PIXEL_SLACK : 0;
 }
 
 /* Pixels go to the store if they are smaller than the echoes that would be made from them. */
@@ -99,18 +108,26 @@ static int decode_images(struct rendering *rendering, const struct needs *now)
     size_t header_bytes = spec->decode_count * sizeof planned[0], bytes = header_bytes;
     for (unsigned i = 0; i < spec->decode_count; i++) {
         TRY(plan_decode(rendering, i, &need, &planned[i], &cost));
-        bytes += padded_bytes(&planned[i].pixels);
+        for (unsigned halvings = 0; halvings <= MOST_HALVINGS; halvings++)
+            bytes += padded_bytes(&planned[i].drafts[halvings]);
     }
     uint8_t *memory = place_pixels(rendering, &need, need.outputs & ~now->outputs, bytes);
     if (!memory)
         return fail_memory(rendering->err);
     uint8_t *next = memory + header_bytes;
+    bool open = spec->decode_count == 1;
     for (unsigned i = 0; i < spec->decode_count; i++) {
-        planned[i].pixels.data = next;
-        next += padded_bytes(&planned[i].pixels);
-        if (spec->decode_count > 1)
-            TRY(open_image(rendering, i, &planned[i].info));
-        TRY(decode_image(rendering, i, &planned[i].pixels));
+        for (unsigned halvings = 0; halvings <= MOST_HALVINGS; halvings++) {
+            struct pixels *pixels = &planned[i].drafts[halvings];
+            if (!pixels->channels)
+                continue;
+            pixels->data = next;
+            next += padded_bytes(pixels);
+            if (!open)
+                TRY(open_image(rendering, i, &planned[i].info));
+            TRY(decode_image(rendering, i, halvings, pixels));
+            open = false;
+        }
     }
     rendering->decoded = memcpy(memory, planned, header_bytes);
 

@@ -96,8 +96,8 @@ static int take_room(struct rendering *rendering, const struct image_info *info)
     return 0;
 }
 
-int rendering_draw(struct rendering *rendering, const struct view *view, enum part part,
-                   unsigned use, const struct image_info *info)
+static int draw_view(struct rendering *rendering, const struct view *view, enum part part,
+                     unsigned use, const struct image_info *info)
 {
     const struct field_config *field = rendering_field(rendering, view);
     struct recipe *recipe = &rendering->renderer->recipe;
@@ -110,6 +110,31 @@ int rendering_draw(struct rendering *rendering, const struct view *view, enum pa
     else if (view != view->leader)
         return recipe_for_pair(recipe, part == UP_TO_CROP ? NULL : &field->augment,
                                key_of(rendering, view, use), rendering->err);
+    return 0;
+}
+
+static unsigned spare_halvings(const struct rendering *rendering, const struct view *view,
+                               unsigned most)
+{
+    return recipe_spare_halvings(&rendering->renderer->recipe,
+                                 rendering_field(rendering, view->leader)->augment.ops + view->cut,
+                                 most);
+}
+
+int rendering_draw(struct rendering *rendering, const struct view *view, enum part part,
+                   unsigned use, const struct image_info *info)
+{
+    unsigned most =
+        info && info->drafts && rendering_field(rendering, view)->draft ? MOST_HALVINGS : 0;
+    /* A use's pixels mustn't depend on which others are decoded with it. Going no smaller than the
+     * fresh use lets most echoes share its draft. */
+    if (most && use) {
+        TRY(draw_view(rendering, view, UP_TO_CROP, 0, info));
+        most = spare_halvings(rendering, view, most);
+    }
+    TRY(draw_view(rendering, view, part, use, info));
+    if (most)
+        recipe_draft(&rendering->renderer->recipe, spare_halvings(rendering, view, most));
     return 0;
 }
 
@@ -147,7 +172,7 @@ int rendering_augment(struct rendering *rendering, const struct view *view, enum
     } else {
         ASSERT(rendering->decoded);
         TRY(rendering_draw(rendering, view, part, use, &rendering->decoded[view->decode].info));
-        in = rendering->decoded[view->decode].pixels;
+        in = rendering->decoded[view->decode].drafts[renderer->recipe.halvings];
     }
     const struct recipe *recipe = &renderer->recipe;
     ASSERT(recipe->width == placed->size.width && recipe->height == placed->size.height);

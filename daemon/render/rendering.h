@@ -21,7 +21,7 @@ struct renderer {
 /* One decoded image. A block of pixels starts with one of these for each decode. */
 struct decoded {
     struct image_info info;
-    struct pixels pixels;
+    struct pixels drafts[MOST_HALVINGS + 1]; /* by halvings; one that no use takes is empty */
 };
 
 /* Where a sample's views lie in a block of crops, or in an output. */
@@ -55,7 +55,7 @@ int64_t rendering_charge(struct rendering *rendering, enum work_kind kind);
 int rendering_decode(struct rendering *rendering, const struct needs *now);
 
 /* Draws into the renderer's recipe and boxes. `info` has the size of the decoded image, and may be
- * null where the spec keeps sizes. */
+ * null where the spec keeps sizes and no pixels are to be made. */
 int rendering_draw(struct rendering *rendering, const struct view *view, enum part part,
                    unsigned use, const struct image_info *info);
 /* Places the crops with UP_TO_CROP, and else the use's output. */

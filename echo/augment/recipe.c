@@ -78,7 +78,7 @@ int recipe_draw(struct recipe *recipe, const struct op_list *list, unsigned firs
     recipe->boxes = boxes;
     recipe->width = width;
     recipe->height = height;
-    recipe->count = 0;
+    recipe->count = recipe->halvings = 0;
     TRY(draw_ops(recipe, list, first, end, key, err));
     find_windows(recipe);
     return 0;
@@ -110,6 +110,55 @@ void recipe_for_mask(struct recipe *recipe, enum interpolation interpolation, ui
         stage->interpolation = interpolation;
         memcpy(stage->fill, &fill, sizeof fill);
     }
+    find_windows(recipe);
+}
+
+unsigned recipe_spare_halvings(const struct recipe *recipe, const struct op *end, unsigned most)
+{
+    const struct stage *stage = recipe->stages, *last = stage + recipe->count;
+    while (stage < last && !stage->type->apply)
+        stage++;
+    if (stage == last || stage->type != &resize_stage || stage->op >= end ||
+        stage->interpolation == NEAREST)
+        return 0;
+    unsigned halvings = 0;
+    while (halvings < most && stage->in_width >> (halvings + 2) >= stage->frame.width &&
+           stage->in_height >> (halvings + 2) >= stage->frame.height)
+        halvings++;
+    return halvings;
+}
+
+/* Halves a span of the full image, to the nearest pixels within the halved `side`. */
+static void halve_span(int32_t *start, int32_t *length, int32_t full_side, int32_t side,
+                       unsigned halvings)
+{
+    int32_t half = 1 << halvings >> 1, full_end = *start + *length;
+    int32_t end = full_end == full_side ? side : CLAMP((full_end + half) >> halvings, 1, side);
+    *start = MIN((*start + half) >> halvings, end - 1);
+    *length = end - *start;
+}
+
+void recipe_draft(struct recipe *recipe, unsigned halvings)
+{
+    if (!halvings)
+        return;
+    struct stage *stage = recipe->stages;
+    int32_t width = (int32_t)divide_up((uint64_t)stage->in_width, 1U << halvings);
+    int32_t height = (int32_t)divide_up((uint64_t)stage->in_height, 1U << halvings);
+    for (;; stage++) {
+        struct region *frame = &stage->frame;
+        if (stage->type != &resize_stage) {
+            halve_span(&frame->x, &frame->width, stage->in_width, width, halvings);
+            halve_span(&frame->y, &frame->height, stage->in_height, height, halvings);
+        }
+        stage->in_width = width;
+        stage->in_height = height;
+        if (stage->type == &resize_stage)
+            break;
+        width = frame->width;
+        height = frame->height;
+    }
+    recipe->halvings = halvings;
     find_windows(recipe);
 }
 

@@ -14,6 +14,7 @@ struct recipe {
     int32_t width, height; /* of the result */
     struct region input;   /* the part of the image that it depends on */
     unsigned count;
+    unsigned halvings;   /* of the image's size, after recipe_draft */
     struct boxes *boxes; /* or null */
     struct stage stages[MAX_STAGES];
 };
@@ -30,5 +31,11 @@ int recipe_for_pair(struct recipe *recipe, const struct op_list *own, uint64_t k
                     struct error *err);
 /* Leaves the same stages, for a mask. `fill` is an index of one or two bytes. */
 void recipe_for_mask(struct recipe *recipe, enum interpolation interpolation, uint16_t fill);
+/* How often, up to `most`, the image can be halved while what is first resized stays at least twice
+ * its result's size. That resize must come from an operation before `end`. */
+unsigned recipe_spare_halvings(const struct recipe *recipe, const struct op *end, unsigned most);
+/* Makes the recipe start from the image halved so often, with its sides rounded up. Crops move to
+ * the nearest pixel of that, and boxes stay. */
+void recipe_draft(struct recipe *recipe, unsigned halvings);
 /* How many operations it takes to fix the size, or 0 if none does. */
 unsigned ops_until_size_is_fixed(const struct op_list *list);
