@@ -103,10 +103,12 @@ static const struct figure failed_figures[] = {
 
 static const struct figure memory_figures[] = {
     { "budget", "integer", "What the daemon may use", "memory_budget_bytes" },
-    { "used", "integer", "Rings, stores and read-ahead together", "memory_used_bytes" },
+    { "used", "integer", "The four below together", "memory_used_bytes" },
     { "rings", "integer", "Trainers' rings", "memory_rings_bytes" },
     { "store", "integer", "Echo stores", "memory_store_bytes" },
     { "read_ahead", "integer", "Samples read and not yet used", "memory_read_ahead_bytes" },
+    { "other", "integer", "Shuffle buffers at their full size, landmarks and bookkeeping",
+      "memory_other_bytes" },
     { 0 },
 };
 

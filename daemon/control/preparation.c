@@ -41,13 +41,12 @@ static int take_step(struct preparation *preparation, struct error *err)
     struct stream_config *config = preparation->config;
     struct source *listed = preparation->listed;
     if (!listed)
-        return source_list(config, preparation->any_source ? NULL : &preparation->allow,
-                           &preparation->listed, err);
+        return source_list_stoppably(config, preparation->any_source ? NULL : &preparation->allow,
+                                     &preparation->abandoned, &preparation->listed, err);
     preparation->config = NULL;
     preparation->listed = NULL;
     struct index_options options = { .state_dir = daemon->state_dir,
                                      .progress = &preparation->progress };
-    listed->set.abandoned = &preparation->abandoned;
     TRY(spec_new(config, listed, &options, &preparation->spec, err));
     listed->set.abandoned = NULL;
     remote_forget_listings(&listed->set);

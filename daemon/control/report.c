@@ -65,11 +65,12 @@ static void add_makings(json_t *status, const struct streams *streams)
 json_t *report_status(struct daemon *daemon)
 {
     const struct host *host = &daemon->streams.host;
-    size_t trainers = 0, store_bytes = 0, read_bytes = 0;
+    size_t trainers = 0, store_bytes = 0, read_bytes = 0, other_bytes = 0;
     LIST_EACH (const struct flow, flow, &host->flows, link) {
         trainers += flow->attached;
         store_bytes += store_usage(flow->store).mapped_bytes + budget_results_bytes(flow);
         read_bytes += flow->intake->record_bytes;
+        other_bytes += budget_other_bytes(flow);
     }
     json_t *status = json_pack("{ss ss ss si si}", "version", PACKAGE_VERSION, "io",
                                read_backend_names[host->read_backend], "cpu",
@@ -80,10 +81,11 @@ json_t *report_status(struct daemon *daemon)
     add_makings(status, &daemon->streams);
     json_t *memory = add_child(status, "memory", json_object());
     set_count(memory, "budget", host->memory_bytes);
-    set_count(memory, "used", host->ring_bytes + store_bytes + read_bytes);
+    set_count(memory, "used", host->ring_bytes + store_bytes + read_bytes + other_bytes);
     set_count(memory, "rings", host->ring_bytes);
     set_count(memory, "store", store_bytes);
     set_count(memory, "read_ahead", read_bytes);
+    set_count(memory, "other", other_bytes);
     set_count(status, "cache_bytes", cache_used_bytes());
     set_count(status, "cache_limit_bytes", cache_most_bytes());
     return status;
@@ -391,7 +393,9 @@ json_t *report_stats(struct stream *stream)
     struct notice notice;
     for (unsigned i = 0; notices_get(&stream->spec->source->notices, i, &notice); i++)
         json_array_append_new(warnings, json_text_string(notice_text(&notice).text));
-    struct error wait;
+    struct error wait, excess;
+    if (budget_describe_excess(&stream->flow, &excess))
+        json_array_append_new(warnings, json_text_string(excess.message));
     if (long_wait_describe(&stream->flow, now, &wait))
         json_array_append_new(warnings, json_text_string(wait.message));
     return stats;

@@ -117,6 +117,13 @@ bool budget_describe_excess(const struct flow *flow, struct error *what)
     return true;
 }
 
+size_t budget_other_bytes(const struct flow *flow)
+{
+    const struct intake *intake = flow->intake;
+    return shared_reads_overhead_bytes(flow) + landmark_bytes(flow) -
+           (intake->ops->random_access ? 0 : intake->record_bytes);
+}
+
 /* What the reads take beyond the fixed part, as they await their echoes. */
 static size_t waiting_bytes(const struct flow *flow)
 {

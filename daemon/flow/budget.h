@@ -13,6 +13,8 @@ size_t budget_worker_bytes(const struct host *host);
  * --memory, as far as the machine allows. */
 int budget_admit(const struct flow *flow, const struct order *order,
                  const struct echo_settings *echo, const struct caller *caller, struct error *err);
+/* What it takes besides its rings, its store and its reads' records. */
+size_t budget_other_bytes(const struct flow *flow);
 /* Says that the stream takes more than --memory has room for, if it does. */
 bool budget_describe_excess(const struct flow *flow, struct error *what);
 /* Answers a host_request_rebalance, if there was one. */

@@ -164,11 +164,18 @@ static int list(struct source *source, const struct stream_config *config, struc
 int source_list(const struct stream_config *config, const struct strings *allow,
                 struct source **out, struct error *err)
 {
+    return source_list_stoppably(config, allow, NULL, out, err);
+}
+
+int source_list_stoppably(const struct stream_config *config, const struct strings *allow,
+                          const atomic_bool *abandoned, struct source **out, struct error *err)
+{
     struct source *source = calloc(1, sizeof *source);
     if (!source)
         return fail_memory(err);
     source->label_field = -1;
     int result = fileset_init(&source->set, &config->headers, allow, err);
+    source->set.abandoned = abandoned;
     if (result == 0)
         result = (python_is_source(config) ? python_list : list)(source, config, err);
     if (result < 0)

@@ -6,6 +6,9 @@
 /* Finds the files. That is quick for shards, and tells whether an older source is stale. */
 int source_list(const struct stream_config *config, const struct strings *allow,
                 struct source **out, struct error *err);
+/* The same, but waits end once `*abandoned` is set. The source's set keeps that pointer. */
+int source_list_stoppably(const struct stream_config *config, const struct strings *allow,
+                          const atomic_bool *abandoned, struct source **out, struct error *err);
 /* Finds the samples in the listed files. Only then is the order settled. A format that
  * `chooses_fields` writes them to the config. */
 int source_index(struct source *source, struct stream_config *config,

@@ -146,12 +146,27 @@ def trainer_seeds(folder):
     return states, indexes
 
 
+ATTACH_WORKERS, ATTACH_LISTED, MESSAGE_WORK, MESSAGE_LIST = 8, 16, 8, 9
+
+
 def protocol_seed(flags):
     attach = struct.pack("5I2s", 1, 1, flags, 0, 1, b"s")
     later = [struct.pack("2I3Q", kind, 0, 5, 10**6, 10**6) for kind in (2, 3, 4, 5, 2, 6)]
     return b"".join(
         bytes([len(each)]) + each for each in [attach, b"", *later[:4], b"", *later[4:]]
     )
+
+
+def workers_seed():
+    """A trainer with workers of its own, which lists its reads and reports their work."""
+    attach = struct.pack("5I2s", 1, 1, ATTACH_WORKERS | ATTACH_LISTED, 0, 1, b"s")
+    listed = [
+        struct.pack("2I3Q16Q", MESSAGE_LIST, 8, first, 0, 9, *[n for i in range(8) for n in (1, i)])
+        for first in (0, 8, 12)
+    ]
+    work = struct.pack("2I6Q9I2B", MESSAGE_WORK, 0, *[10**6] * 6, *[4] * 9, 1, 1)
+    take = struct.pack("2I3Q", 2, 0, 0, 0, 0)
+    return b"".join(bytes([len(each)]) + each for each in [attach, *listed, b"", take, work])
 
 
 def make_seeds(folder):
@@ -201,7 +216,7 @@ def make_seeds(folder):
         "pattern": [b"a-{000..012}.tar", b"{a,b{1..9..2}}/{z..w}{x}"],
         "settings": [json.dumps(each).encode() for each in settings],
         "state": states,
-        "protocol": [protocol_seed(0), protocol_seed(1)],
+        "protocol": [protocol_seed(0), protocol_seed(1), workers_seed()],
         "image": list(image_files().values()),
         "jpeg": [
             *(encode(picture(i, (40, 33)), **coding) for i, coding in enumerate(codings)),

@@ -2,14 +2,16 @@
 
 import json
 import os
+import re
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import echod
 from echod._api import request
-from harness import Daemon, as_user, digest, digests, labelled, write_shard
+from harness import Daemon, as_user, digest, digests, labelled, take, write_shard
 
 ALICE, BOB = 61001, 61002
 as_root = pytest.mark.skipif(os.geteuid(), reason="only root can act as other users")
@@ -97,6 +99,47 @@ def test_no_user_can_take_the_name_of_an_unnamed_loader_of_another(host):
         assert (status, "kept for an unnamed loader" in reply["error"]["message"]) == (403, True)
     assert host.curl("/v1/streams/auto-1-train", "-X", "PUT", body=settings, user=BOB)[0] == 201
     assert as_user(ALICE, lambda: host.loader(**settings).name) == name
+
+
+@as_root
+def test_a_shuffle_buffer_that_cannot_fit_is_refused_with_its_size(host):
+    settings = {"source": host.source, "order": "shards", "batch_size": 16, "shuffle_buffer": 16}
+    settings["fields"] = {"data": {"from": "bin", "as": "bytes", "max_bytes": 2**20}}
+    write_shard(host.source, [(f"{i}", {"bin": bytes(200_000)}) for i in range(16)])
+    message = as_user(ALICE, lambda: host.loader(**settings).name)
+    assert re.search(r"each rank needs about \d+\.\d MiB.*shuffle_buffer", message)
+
+
+def test_an_administrator_is_warned_of_going_past_the_budget(tmp_path):
+    source = write_shard(tmp_path / "a.tar", [(f"{i}", {"bin": bytes(10**5)}) for i in range(200)])
+    settings = {"order": "shards", "batch_size": 2, "fields": {"x": {"from": "bin", "as": "bytes"}}}
+    with Daemon("--memory", "16M") as daemon, daemon.loader(source=source, **settings) as loader:
+        next(loader)
+        assert "more than the --memory of 16.0 MiB" in daemon.stats(loader.name)["warnings"][0]
+        assert daemon.call("GET", "/v1/status")["memory"]["other"] > 200 * 10**5
+
+
+@as_root
+def test_an_image_that_takes_too_much_to_make_is_named(host):
+    sizes = [{"op": "resize", "size": [side, side]} for side in (4000, 8)]
+    settings = {"source": host.source, "batch_size": 1, "augment": sizes}
+    message = as_user(ALICE, lambda: next(host.loader(**settings)).step)
+    assert re.search(r"a\.tar: sample \d+: decoding and augmenting it takes about 137", message)
+    assert next(host.loader(**settings)).step == 0
+
+
+def test_bookkeeping_stays_within_the_budget_and_changes_no_batch(tmp_path):
+    np.save(tmp_path / "t.npy", np.arange(200_000, dtype=np.uint32))
+    settings = {"source": str(tmp_path / "t.npy"), "sequence_length": 1, "batch_size": 256}
+    settings["echo"] = {"factor": 2, "buffer": 20_000}
+    results = []
+    for size in (6 * 2**20, 2**28):
+        with Daemon("--memory", size) as daemon, daemon.loader(**settings) as loader:
+            results.append([batch.ids.tolist() for batch in take(loader, 2)])
+            results[-1] += [next(loader)["tokens"].tolist() for _ in range(300)]
+            used = daemon.call("GET", "/v1/status")["memory"]
+            assert (used["other"] > 6 * 2**20) == (size > 6 * 2**20)
+    assert results[0] == results[1]
 
 
 def test_a_job_name_is_plain_text(daemon, train):

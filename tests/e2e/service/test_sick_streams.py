@@ -85,7 +85,7 @@ def test_a_creation_can_be_watched_and_cancelled(daemon, gate):
     assert daemon.curl("/v1/streams/s")[0] == 404
 
 
-def test_a_creation_ends_with_its_client(daemon, gate):
+def test_a_creation_ends_with_its_client_and_so_does_its_command(daemon, gate):
     def commands():
         return [
             pid
@@ -100,6 +100,7 @@ def test_a_creation_ends_with_its_client(daemon, gate):
         wait_until(commands)
         client.kill()
     assert daemon.put("s", source=gate.shard, **LABELS)["info"]["samples"] == 8
+    wait_until(lambda: not commands())
 
 
 def test_a_configured_stream_that_fails_is_shown_and_tried_again(tmp_path, gate):
