@@ -136,7 +136,7 @@ def test_bookkeeping_stays_within_the_budget_and_changes_no_batch(tmp_path):
     for size in (6 * 2**20, 2**28):
         with Daemon("--memory", size) as daemon, daemon.loader(**settings) as loader:
             results.append([batch.ids.tolist() for batch in take(loader, 2)])
-            results[-1] += [next(loader)["tokens"].tolist() for _ in range(300)]
+            results[-1] += [next(loader)["input"].tolist() for _ in range(300)]
             used = daemon.call("GET", "/v1/status")["memory"]
             assert (used["other"] > 6 * 2**20) == (size > 6 * 2**20)
     assert results[0] == results[1]
