@@ -221,7 +221,8 @@ def make_seeds(folder):
         "jpeg": [
             *(encode(picture(i, (40, 33)), **coding) for i, coding in enumerate(codings)),
             encode(picture(1, (40, 33)).convert("L")),
-            encode(picture(2, (24, 24)), progressive=True),
+            *(encode(picture(2, (40, 24)), progressive=True, subsampling=i) for i in range(3)),
+            encode(picture(4, (136, 20)), subsampling=1),
             encode(picture(3, (96, 80)), quality=100, subsampling=2),
         ],
     }
