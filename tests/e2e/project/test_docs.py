@@ -32,7 +32,9 @@ def files_under(folder):
 PATHS = {f"/{path.relative_to(ROOT)}" for folder in FOLDERS for path in files_under(folder)}
 PATHS |= {f"/{path.name}" for path in ROOT.iterdir()}
 RULES = "\n".join(path.read_text() for path in (ROOT / "Makefile.am", *MAKEFILES))
-PATHS |= {f"/{word}" for line in re.findall(r"_PROGRAMS .*", RULES) for word in line.split()}
+PATHS |= {
+    f"/{word}" for line in re.findall(r"(?:PROGRAMS|TESTS) .*", RULES) for word in line.split()
+}
 TARGETS = {"all", "check", "install", *re.findall(r"^([\w-]+):", RULES, re.M)}
 
 
