@@ -259,7 +259,7 @@ static int inspect(struct inspection *inspection, bool as_json, struct error *er
         class_counts_print(&inspection->classes);
         struct notice notice;
         for (unsigned i = 0; notices_get(&inspection->source->notices, i, &notice); i++)
-            print_line("%-20s %s", i ? "" : "notices", notice_text(&notice).text);
+            print_line("%-20s %s", "warning", notice_text(&notice).text);
     }
     TRY(inspection->result);
     return inspection->verify && json_array_size(inspection->bad) ? FOUND_FAULTS : 0;

@@ -66,10 +66,12 @@ def complete(settings: dict[str, Any]) -> None:
         root = settings["root"] = _resolve_one(os.fsdecode(root))
     if isinstance(source, Iterable) and not isinstance(source, (str, bytes, dict)):
         source = list(source)
-    resolved = None if labels is not None else resolve(source)
-    if labels is not None or (isinstance(resolved, list) and _file_list.is_too_long(resolved)):
-        resolved = _list_files(source, labels, root)
-    settings["source"] = resolved
+    if labels is not None or (isinstance(source, list) and _file_list.is_too_long(source)):
+        settings["source"] = _list_files(source, labels, root)
+    else:
+        settings["source"] = resolved = resolve(source)
+        if isinstance(resolved, list) and _file_list.is_too_long(resolved):
+            settings["source"] = _list_files(source, None, root)
     if isinstance(settings.get("fields"), Mapping):
         settings["fields"] = {
             name: {**field, "folder": _resolve_folder(field["folder"])}

@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "io/format/folder.h"
 
-int metadata_find(const struct source *source, const char *folder, struct strings *files,
+int metadata_find(struct source *source, const char *folder, struct strings *files,
                   struct error *err)
 {
     static const char *const names[] = { "metadata.csv", "metadata.jsonl" };
@@ -19,10 +19,14 @@ int metadata_find(const struct source *source, const char *folder, struct string
         TRY(fd);
         ssize_t length = read(fd, start, sizeof start);
         /* A file that isn't UTF-8 is taken too, so that its fault is named. */
-        if (length > 0 &&
-            (memmem(start, (size_t)length, FILE_NAME_COLUMN, strlen(FILE_NAME_COLUMN)) ||
-             memchr(start, 0, (size_t)length)) &&
-            !strings_add(files, path))
+        if (length <= 0 ||
+            !(memmem(start, (size_t)length, FILE_NAME_COLUMN, strlen(FILE_NAME_COLUMN)) ||
+              memchr(start, 0, (size_t)length)))
+            notices_add(&source->notices,
+                        "metadata with no column \"" FILE_NAME_COLUMN
+                        "\" is ignored; to read it, give that file as \"source\"",
+                        1, "%s", path);
+        else if (!strings_add(files, path))
             return fail_memory(err);
     }
     if (files->count > before + 1)

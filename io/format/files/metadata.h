@@ -6,7 +6,7 @@
 #define FILE_NAME_COLUMN "file_name"
 
 /* Appends the folder's metadata file, if it has one with that column, and then returns 1. */
-int metadata_find(const struct source *source, const char *folder, struct strings *files,
+int metadata_find(struct source *source, const char *folder, struct strings *files,
                   struct error *err);
 /* Puts the rows into the order of an image folder. With `with_classes`, rows that lie in several
  * subfolders get the column "cls", and then it returns 1. So metadata changes neither a folder's

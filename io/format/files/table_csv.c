@@ -85,7 +85,7 @@ static int take_header(struct parsing *parsing)
         return fail(parsing->err, EFBIG, "more than the %d columns that a table may have",
                     MAX_COLUMNS);
     for (size_t i = 0; i < row->count; i++) {
-        char number[24];
+        char number[32];
         snprintf(number, sizeof number, "%zu", i + 1);
         struct span_of_text name = span_trimmed(row->items[i], strlen(row->items[i]));
         if (!is_data && !name.length)

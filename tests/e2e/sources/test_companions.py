@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import echod
-from harness import Daemon, digests, echoctl, encode, picture, rows_of
+from harness import Daemon, digests, echoctl, encode, picture
 
 pytestmark = pytest.mark.filterwarnings("error::echod.DataWarning")
 IMAGE = {"as": "image"}

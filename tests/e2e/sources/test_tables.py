@@ -6,13 +6,12 @@ import io
 import json
 import random
 import shutil
-import warnings
 
 import numpy as np
 import pytest
 
 import echod
-from harness import Daemon, digests, echoctl, encode, picture, rows_of
+from harness import Daemon, digests, echoctl, encode, picture
 from servers import scripted
 
 NAMES = ["dog", "cat", "Émeu", "cat", "dog", "ant"]
@@ -280,6 +279,20 @@ def test_metadata_changes_neither_a_folders_batches_nor_its_states(daemon, tmp_p
     batch, _ = read(daemon, tmp_path, fields={"image": IMAGE, "text": {"as": "text"}})
     assert batch["text"] == [f"about {path}" for path in sorted(paths)]
     assert batch["image"] == pictures(map(paths.index, sorted(paths)))
+
+
+def test_advice_about_metadata_with_another_header_works(daemon, data):
+    table = write(data / "pics/metadata.csv", lines("{}.png,{}", "File Name,label"))
+    with pytest.warns(echod.DataWarning, match='no column "file_name".*give that file'):
+        assert list(read(daemon, data / "pics")[0]) == ["image"]
+    assert read(daemon, table)[0] == {"image": pictures(), "label": LABELS}
+
+
+def test_a_preview_lists_the_classes_of_a_multi_hot(daemon, data):
+    table = write(data / "a.csv", "image,tags\n0.png,a|c\n")
+    daemon.put("tagged", source=str(table), batch_size=1, classes=list("abc"))
+    assert '"label": [0, 2]' in json.dumps(daemon.call("GET", "/v1/streams/tagged/preview"))
+    daemon.call("DELETE", "/v1/streams/tagged")
 
 
 def test_metadata_gives_boxes_and_counts_images_that_it_lacks(daemon, data):
