@@ -178,9 +178,9 @@ static int search_root(struct search *search, const char *root, struct error *er
 {
     size_t first = search->files.count, count;
     TRY(search_folder(search, root, 0, true, err));
-    struct strings found = { search->files.items + first, search->files.count - first, 0 };
-    if (search->other_data || !found.count)
+    if (search->other_data || search->files.count == first)
         return 0;
+    struct strings found = { search->files.items + first, search->files.count - first, 0 };
     if (search->has_log)
         return fail(err, EINVAL,
                     "%s: is a Delta Lake table, whose folder may hold rows that have been deleted "
