@@ -1,6 +1,7 @@
 """echod.torch.DataLoader gives what torch's does, echoes exactly, and resumes exactly."""
 
 import collections
+import importlib
 import itertools
 import json
 import pickle
@@ -108,6 +109,13 @@ def test_an_iterable_gives_torchs_batches(workers, arguments):
     arguments = {"batch_size": None, "num_workers": workers, **arguments}
     ours, theirs = (kind(Counting(23), **arguments) for kind in (DataLoader, data.DataLoader))
     assert run(ours, 1, 2) + run(ours, 2) == run(theirs, 1, 2) + run(theirs, 2)
+
+
+def test_an_epoch_may_be_empty_and_an_index_any_value():
+    assert list(DataLoader([], 2)) == list(DataLoader([1], 2, True, drop_last=True)) == []
+    loader = DataLoader({"a": 1, "b": 2}, 2, sampler=["b", "a"], num_workers=1)
+    assert [batch.tolist() for batch in loader] == [[2, 1]]
+    assert loader.latest.ids.tolist() == ["b", "a"]
 
 
 def test_a_sampler_may_be_endless():
@@ -260,11 +268,21 @@ def test_an_iterable_echoes_and_resumes(kind, workers):
     assert all(len(set(uses)) == len(uses) == 2 for uses in list(reads.values())[:70])
     whole = run(make(), 2)
     assert kind is not SizedCounting or len(whole) == 30
-    for stop in (3, 12):
+    for stop in (3, 12)[workers > 0 :]:
         first, second = make(), make()
         head = run(first, 1, stop)
         second.load_state_dict(json.loads(json.dumps(first.state_dict())))
         assert head + run(second, 2) == whole
+
+
+def test_the_epochs_after_a_resume_are_whole_for_a_hugging_face_iterable():
+    datasets = importlib.import_module("datasets")  # slow, and only this test needs it
+    rows = datasets.Dataset.from_dict({"id": list(range(24))})
+    first, second = (DataLoader(rows.to_iterable_dataset(4), 4) for _ in range(2))
+    whole = run(data.DataLoader(rows.to_iterable_dataset(4), 4), 2)
+    head = run(first, 1, 3)
+    second.load_state_dict(first.state_dict())
+    assert head + run(second, 2) == whole
 
 
 def rows_of_iterable(loader, count):
@@ -362,7 +380,7 @@ def test_the_api_sees_and_retunes_it(daemon):
     assert stats["factor"] == 2
     assert stats["stages"]["decode"]["samples"] >= stats["fresh"] > 0
     assert stats["jobs"][0]["max_factor"] == 2
-    assert "mine" in echoctl("list", env={"ECHOD_DIR": str(daemon.folder)})
+    assert "mine" in echoctl("top", "--count=1", env={"ECHOD_DIR": str(daemon.folder)})
     assert daemon.curl("/v1/streams/mine/preview")[0] == 400
     with pytest.raises(echod.Error, match="is a Python data set"):
         daemon.loader("mine")

@@ -107,11 +107,20 @@ def test_a_sample_that_kills_three_workers_is_named():
     assert next(batches).tolist() == [8, 9, 10, 11]
 
 
-def test_a_timeout_ends_the_wait_and_close_ends_the_worker():
+def test_a_timeout_ends_the_wait_and_close_ends_the_worker(monkeypatch):
     loader = DataLoader(Made(2, lambda _: time.sleep(600)), num_workers=1, timeout=0.2)
     batches = iter(loader)
     with pytest.raises(RuntimeError, match=r"timed out after 0\.2 seconds"):
         next(batches)
+    monkeypatch.setattr("echod.torch._workers.pipeline._STALL_SECONDS", 0.05)
+
+    def names_the_sample():
+        with warnings.catch_warnings(record=True) as seen, pytest.raises(RuntimeError):  # noqa: PT012
+            warnings.simplefilter("always")
+            next(batches)
+        return any("is making sample 0" in str(each.message) for each in seen)
+
+    wait_until(names_the_sample)
     pids = workers_of(loader)
     loader.close()
     assert all(map(is_gone, pids))

@@ -296,7 +296,7 @@ class DataLoader(data.DataLoader[_Sample]):
     def stats(self) -> dict[str, Any]:
         """The stream's stats. `factor`, `at`, `ratio` and the other verdicts are this job's."""
         plans = self._running().plans
-        stats = plans.attachment.call("GET", "/stats")
+        stats = plans.stats()
         job = plans.job_in(stats)
         verdicts = ("factor", "at", "ratio", "stall", "step_seconds", "bottleneck", "advice")
         return {**stats, **{key: job[key] for key in verdicts if key in job}}

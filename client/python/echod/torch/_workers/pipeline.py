@@ -6,12 +6,14 @@ import collections
 import dataclasses
 import functools
 import time
+import warnings
 from collections.abc import Callable
 from concurrent import futures
 from typing import Any
 
 from ... import _native
 from ..._attachment import Attachment
+from ...errors import StallWarning
 from . import values
 from .memory import REGION_BYTES, Block, Memory, Region, ValueWriter
 from .plans import Plans
@@ -19,7 +21,7 @@ from .pool import InlinePool, ProcessPool
 from .steps import Feeder, Step
 from .tasks import UNKEPT, Delivered, Pull, Reply, Row, Task
 
-_WAIT_SECONDS = 0.1
+_WAIT_SECONDS, _STALL_SECONDS = 0.1, 30
 _NATIVE_STEPS_AHEAD = 2
 
 
@@ -237,7 +239,7 @@ class Pipeline:
     def _wait(self, feeder: Feeder) -> tuple[Step | None, bool]:
         """Returns the next step once it is made, and whether that took any waiting."""
         waited, timeout = False, self._options.timeout
-        deadline = time.monotonic() + timeout
+        began, warn_after = time.monotonic(), _STALL_SECONDS
         self.pool.collect(False)
         while True:
             self._look_ahead(feeder, True)
@@ -256,8 +258,13 @@ class Pipeline:
                 self.pool.collect(True, self.plans.awaited_fd)
                 if head and callable(head.batch):
                     return head, waited
-            if timeout and time.monotonic() > deadline:
+            seconds = time.monotonic() - began
+            if timeout and seconds > timeout:
                 raise TimedOut
+            if seconds > warn_after and (work := self.pool.describe_work()):
+                message = f"no batch for {warn_after} seconds: {work}"
+                warnings.warn(message, StallWarning, stacklevel=5)
+                warn_after *= 4
 
     def next(self, feeder: Feeder) -> Step | None:
         """Hands out the next step, or None at the end of the epoch."""
@@ -268,6 +275,7 @@ class Pipeline:
             step, waited_now = self._wait(feeder)
             waited |= waited_now
             if step is None:
+                self.plans.flush()
                 self._handed_at = 0
                 return None
             self._ahead.popleft()

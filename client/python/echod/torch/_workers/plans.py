@@ -17,6 +17,7 @@ from ...batch import Lease
 USE = struct.Struct("<QQQBBB?4x")  # struct echod_use
 _ROW = struct.Struct("<Q16xBBB5x")
 _USE_AT, _COUNT_AT = 24, 25
+_BURST, _SHORT_STEP_NS = 4, 2_000_000
 
 
 class Planned(NamedTuple):
@@ -39,7 +40,8 @@ class Plans:
         self.granted: Callable[[_native.Grant], None] | None = None
         self._taken: collections.deque[Planned] = collections.deque()
         self._given = 0  # of those, to the feeder
-        self._awaits = False
+        self._reports: collections.deque[_native.Work] = collections.deque()
+        self._awaits = self._in_bursts = False
         self._count = ctypes.c_uint32()
 
     @property
@@ -95,8 +97,15 @@ class Plans:
 
     def take(self, wait: bool) -> Planned | None:
         self._awaits = False
-        if self._given == len(self._taken) and not self._fetch(wait):
-            return None
+        if self._given == len(self._taken):
+            self.flush()
+            if not self._fetch(wait):
+                return None
+            while (
+                self._in_bursts and len(self._taken) - self._given < _BURST and self._fetch(False)
+            ):
+                pass
+            self._awaits = False
         self._given += 1
         return self._taken[self._given - 1]
 
@@ -120,7 +129,19 @@ class Plans:
         self.attachment.seek(step)
 
     def report(self, work: _native.Work) -> None:
-        _native.report_work(self.attachment._open(), work)
+        """Waking the daemon is a notable part of a very short step, so those go in bursts."""
+        self._reports.append(work)
+        self._in_bursts = not self.unpack and 0 < work.busy_ns + work.waited_ns < _SHORT_STEP_NS
+        if not self._in_bursts:
+            self.flush()
+
+    def flush(self) -> None:
+        while self._reports:
+            _native.report_work(self.attachment._open(), self._reports.popleft())
+
+    def stats(self) -> dict[str, Any]:
+        self.flush()
+        return self.attachment.call("GET", "/stats")
 
     def retune(self, changes: dict[str, Any]) -> int:
         body = {**changes, "job": self.attachment.request.job}

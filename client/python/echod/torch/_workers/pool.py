@@ -17,6 +17,7 @@ from multiprocessing import reduction
 from typing import Any
 
 from ...errors import Error
+from . import values
 from .failures import Failure
 from .memory import Files
 from .process import Start, serve, shard_data_pipe
@@ -68,6 +69,9 @@ class InlinePool:
             poll.register(other_fd, select.POLLIN)
             poll.poll(_WAIT_MS)
 
+    def describe_work(self) -> str:
+        return ""
+
     def stop(self) -> None:
         self._runner = None
         while self._orders:
@@ -87,7 +91,7 @@ class _Worker:
 
     def send(self, serial: int, message: object) -> None:
         with contextlib.suppress(OSError):  # its death shows when its reply is awaited
-            self.line.send_bytes(pickle.dumps((serial, message), pickle.HIGHEST_PROTOCOL))
+            self.line.send_bytes(values.dump_in_one((serial, message)))
 
     def share(self, files: Files) -> None:
         for file in files.fds.keys() - self.files:
@@ -206,6 +210,15 @@ class ProcessPool:
         for worker in workers:
             with contextlib.suppress(ValueError):  # it was being replaced
                 worker.end(deadline)
+
+    def describe_work(self) -> str:
+        parts = []
+        for number, (worker, orders) in enumerate(zip(self._workers, self._orders)):
+            key, serial = worker.progress
+            if serial in orders:
+                what = name_sample(orders[serial].task, key) if key else "a batch"
+                parts.append(f"worker {number} (pid {worker.process.pid}) is making {what}")
+        return "; ".join(parts)
 
     def stop(self) -> None:
         self._end_workers()

@@ -24,6 +24,7 @@ from .seeds import key_of
 from .tasks import Code, Reply, Task
 
 _ORPHAN_CHECK_SECONDS = 0.5
+_NICENESS = 4  # as the daemon's workers have, so that they don't keep the trainer from its core
 
 
 class Start(NamedTuple):
@@ -65,6 +66,7 @@ def _listen(line: Any, files: Files, tasks: queue.PriorityQueue[Any]) -> None:
 
 def _set_up(code: Code, start: Start) -> None:
     seed = start.seed + start.number
+    os.nice(_NICENESS)
     torch.set_num_threads(1)
     torch.manual_seed(seed)
     random.seed(seed)

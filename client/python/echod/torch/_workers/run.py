@@ -101,7 +101,8 @@ def _attach(setup: Setup, settings: dict[str, Any], flags: int, state: Any) -> p
 
 def _python_source(setup: Setup) -> str:
     name = re.sub(r"\W", "_", type(innermost(setup.code.dataset)[0]).__name__, flags=re.ASCII)
-    samples = (setup.reads or 0) * (1 if setup.evaluation else own_place().world_size)
+    reads = setup.reads or 0
+    samples = max(reads, 1) if setup.evaluation else reads * own_place().world_size
     return f"python://{name}/{samples}" if 0 < samples <= _MOST_SAMPLES else f"python://{name}"
 
 

@@ -43,6 +43,13 @@ def _too_large(what: str, size: int, budget: int) -> Error:
     )
 
 
+def _forget_loaded_state(dataset: Any) -> None:
+    """Hugging Face's iterables would begin every later pass at the state that was once loaded."""
+    for each in (dataset, *getattr(dataset, "__dict__", {}).values()):
+        if "_starting_state_dict" in getattr(each, "__dict__", ()):
+            each._starting_state_dict = None
+
+
 class Runner:
     """`progress[0]` always has the key of the sample in hand, which names it if the worker dies."""
 
@@ -250,6 +257,8 @@ class Runner:
         self._seeder.seed(key_of(pull.key, pull.chunk))
         items = list(itertools.islice(self._iterator, pull.size))
         reply.reads, reply.read_ns = len(items), perf_counter_ns() - started
+        if pull.start:
+            _forget_loaded_state(dataset)
         reply.ended = len(items) < pull.size
         if reply.ended:
             self._iterator = iter(())  # some start over if they are asked again

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, Protocol
@@ -48,10 +49,12 @@ class Step:
 
 
 def _describe(step: int, ids: Sequence[Any], uses: Sequence[int], bad: Sequence[Any]) -> Batch:
-    are_whole = all(isinstance(each, (int, np.integer)) for each in ids)
-    array = np.empty(len(ids), np.int64 if are_whole else object)
-    for row, each in enumerate(ids):
-        array[row] = each
+    try:
+        array = np.array([operator.index(each) for each in ids], np.int64)
+    except TypeError:  # a sampler may give keys of any kind
+        array = np.empty(len(ids), object)
+        for row, each in enumerate(ids):
+            array[row] = each
     return Batch({}, step, array, np.array(list(uses), np.int64), list(bad))
 
 

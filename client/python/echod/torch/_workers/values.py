@@ -91,6 +91,13 @@ def dump(value: object) -> list[memoryview]:
     return [text.getbuffer(), *(buffer.raw() for buffer in buffers)]
 
 
+def dump_in_one(value: object) -> memoryview:
+    """For a message. Plain pickle would send all of a tensor of indices with each index."""
+    text = io.BytesIO()
+    _Pickler(text, _PROTOCOL).dump(value)
+    return text.getbuffer()
+
+
 def load(parts: Buffers) -> Any:
     """The value's arrays and tensors lie in `parts`."""
     return pickle.loads(parts[0], buffers=parts[1:])
