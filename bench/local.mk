@@ -29,6 +29,11 @@ bench-bursts: all
 bench-torch: all
 	$(IN_TREE) $(srcdir)/bench/pytorch.py "$$DATA" $(BENCH_FLAGS)
 
+bench-dataloader: all
+	$(IN_TREE) $(srcdir)/bench/dataloader.py "$$DATA" $(BENCH_FLAGS)
+
+.PHONY: bench-dataloader
+
 bench-sources: all
 	$(IN_TREE) $(srcdir)/bench/sources.py $(BENCH_FLAGS)
 
