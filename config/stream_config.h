@@ -3,6 +3,7 @@
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "base/array.h"
 #include "config/operation.h"
@@ -123,6 +124,11 @@ struct documents {
     int64_t end_token;
 };
 
+struct fractions {
+    double from, to;
+};
+#define WEIGHTS_BALANCED "balanced"
+
 struct stream_config {
     struct strings source, classes;
     char root[FOLDER_BYTES]; /* of a table's relative paths, or empty */
@@ -130,7 +136,9 @@ struct stream_config {
     uint32_t format, mode, order, on_error;
     uint32_t batch_size, epoch_steps, shuffle_buffer, sequence_length, dtype;
     struct documents documents;
-    int64_t seed;
+    int64_t seed, split_seed;
+    struct fractions split;          /* zeros: no split */
+    char sample_weights[NAME_BYTES]; /* WEIGHTS_BALANCED, a column, or empty */
     bool shared;
     unsigned field_count; /* 0: as the first samples have them */
     struct field_config fields[MAX_FIELDS];
@@ -138,6 +146,22 @@ struct stream_config {
     uint64_t read_limit; /* 0: none */
     struct echo_settings echo;
 };
+
+static inline bool stream_config_splits(const struct stream_config *config)
+{
+    return config->split.to > 0;
+}
+
+static inline bool stream_config_balances(const struct stream_config *config)
+{
+    return !strcmp(config->sample_weights, WEIGHTS_BALANCED);
+}
+
+/* Whether a pass is anything but each sample once. That takes global order. */
+static inline bool stream_config_chooses(const struct stream_config *config)
+{
+    return stream_config_splits(config) || *config->sample_weights;
+}
 
 void stream_config_free(struct stream_config *config);
 /* Adds a field with default settings. There must be room. */

@@ -6,6 +6,7 @@
 #include "base/location.h"
 #include "base/text.h"
 #include "config/augment_settings.h"
+#include "config/choice_settings.h"
 #include "config/echo_settings.h"
 #include "config/field_settings.h"
 #include "config/json_text.h"
@@ -190,6 +191,12 @@ static const struct setting stream_table[] = {
     { AT(classes), &classes, .help = "Class names, in label order" },
     { AT(root), &setting_text, .max = FOLDER_BYTES - 1, .flags = SHOWN_IF_SET,
       .help = "Where a table's relative paths start" },
+    { AT(split), &setting_split, .flags = SHOWN_IF_SET,
+      .help = "The part of the samples to take, from one fraction to another" },
+    { AT(split_seed), &setting_integer, NULL, -0x1p63, 0x1p63, .flags = ZERO_IS_NULL | SHOWN_IF_SET,
+      .help = "Of the choice that split makes; by default 0" },
+    { AT(sample_weights), &setting_sample_weights, .flags = SHOWN_IF_SET,
+      .help = "Draws samples by a column of weights, or with \"balanced\" all classes alike" },
     { AT(augment), &setting_augment, .help = "Operations, or a preset" },
     { AT(epoch_steps), &setting_count, NULL, 1, UINT32_MAX, .flags = ZERO_IS_NULL,
       .help = "Steps in an epoch; needed where samples aren't counted" },
@@ -282,6 +289,7 @@ static int parse_stream(json_t *object, const char *base, struct stream_config *
     if (config->mode == MODE_EVAL && config->epoch_steps)
         return fail(err, EINVAL,
                     "epoch_steps: an evaluation gives every sample once; leave it out");
+    TRY(choice_settings_check(config, err));
     if (config->echo.buffer == BUFFER_UNSET)
         config->echo.buffer = DEFAULT_BUFFER_BATCHES * config->batch_size;
     TRY(augment_expand_preset(&config->augment, config->mode, err));

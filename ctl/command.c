@@ -54,5 +54,10 @@ int options_as_config(struct invocation *invocation, size_t first, struct stream
                       struct error *err)
 {
     TRY(options_as_settings(invocation, first, err));
+    if (json_object_get(invocation->options, "split") ||
+        json_object_get(invocation->options, "sample_weights"))
+        return fail(err, EINVAL,
+                    "split and sample_weights choose a stream's samples, and this command takes "
+                    "the whole source; leave them out");
     return stream_settings_parse(invocation->options, NULL, config, err);
 }

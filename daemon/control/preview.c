@@ -51,6 +51,15 @@ static void choose(struct preview *preview, const struct stream *stream)
 static int read_chosen(struct preview *preview, struct error *err)
 {
     const struct source *source = preview->spec->source;
+    const struct sampler *sampler = preview->spec->sampler;
+    if (!preview->count && stream_config_chooses(preview->spec->config)) {
+        uint64_t count = MIN(SAMPLES, sampler->places);
+        for (uint64_t i = 0; i < count; i++) {
+            struct pass_sample at = { 0, i * sampler->places / count };
+            preview->chosen[preview->count++] =
+                (struct chosen){ at, sampler_sample(sampler, at), NULL };
+        }
+    }
     struct walk walk = { .source = source,
                          .tour = 16 + SAMPLES,
                          .count = !source->in_shard_order && source->samples > 64 ? 16 : 0 };

@@ -118,7 +118,7 @@ json_t *report_stream(struct stream *stream)
     json_t *info = add_child(report, "info", json_object());
     set_text(info, "format", source_format_name(source));
     set_text(info, "order", source_order_name(source));
-    uint64_t samples = source_known_samples(source);
+    uint64_t samples = spec_known_samples(stream->spec);
     json_object_set_new(info, "samples", samples ? json_integer((json_int_t)samples) : json_null());
     set_count(info, "files", source->set.paths.count);
     set_count(info, "bytes", source->total_bytes);

@@ -66,10 +66,13 @@ static void request(struct claim *claim, bool urgent)
 static void substitute(struct shared_read *shared, int attempt)
 {
     struct render *render = &shared->render;
-    render->sample = attempt < 0 ? render->planned.sample
-                                 : order_substitute((uint64_t)render->spec->config->seed,
-                                                    render->spec->source->samples, render->planned,
-                                                    (unsigned)attempt);
+    const struct sampler *sampler = render->spec->sampler;
+    /* Another place, so that the substitute is of the same split, and drawn by the same weights. */
+    struct pass_sample at = render->planned;
+    if (attempt >= 0)
+        at.sample = order_substitute((uint64_t)render->spec->config->seed, sampler->places, at,
+                                     (unsigned)attempt);
+    render->sample = sampler_sample(sampler, at);
 }
 
 static bool has_memory_for(const struct intake *intake, const struct shared_read *shared,

@@ -27,7 +27,7 @@ static struct shared_read *shared_read_get(const struct claims *claims, uint64_t
     if (claims->listed && !listed)
         return NULL;
     struct pass_sample planned = listed ? *listed : (struct pass_sample){ 0 };
-    uint64_t key = listed ? read_list_key(listed, flow->spec->source->samples)
+    uint64_t key = listed ? read_list_key(listed, flow->spec->sampler->places)
                           : flow->intake->ops->locate(claims->order, read, &planned);
     struct shared_read *shared = map_get(&flow->reads_by_key, key);
     if (shared)
@@ -42,7 +42,7 @@ static struct shared_read *shared_read_get(const struct claims *claims, uint64_t
     shared->render.spec = flow->spec;
     shared->render.store = flow->store;
     shared->render.planned = planned;
-    shared->render.sample = planned.sample;
+    shared->render.sample = sampler_sample(flow->spec->sampler, planned);
     shared->render.numbers = (union number *)((char *)shared + flow->intake->ops->read_bytes);
     list_init(&shared->render.rows);
     list_init(&shared->claims);

@@ -439,7 +439,7 @@ bool trainer_list(struct trainer *trainer, const struct list_message *message)
         trainer->fetched_until = MIN(trainer->fetched_until, first);
     }
     flow_wake(trainer->flow);
-    return read_list_add(&trainer->listed, message, spec_of(trainer)->source->samples);
+    return read_list_add(&trainer->listed, message, spec_of(trainer)->sampler->places);
 }
 
 bool trainer_release(struct trainer *trainer, uint32_t slot)

@@ -180,7 +180,7 @@ int spec_lay_out(struct stream_spec *spec, struct error *err)
                                         .flags = config->mode == MODE_EVAL ? WELCOME_EVAL : 0,
                                         .batch_size = config->batch_size,
                                         .field_count = config->field_count,
-                                        .samples = spec->source->samples };
+                                        .samples = spec->sampler->places };
     layout->ids_offset = add_column(spec, sizeof(int64_t));
     layout->uses_offset = add_column(spec, sizeof(int64_t));
     struct view *view = spec->views;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "io/source/choice.h"
 #include "io/source/fields.h"
 #include "io/source/python.h"
 
@@ -38,26 +39,36 @@ size_t spec_mean_bytes(const struct stream_spec *spec)
                                   : divide_up(source->total_bytes, source->samples);
 }
 
+uint64_t spec_known_samples(const struct stream_spec *spec)
+{
+    return spec->sampler->places ? spec->sampler->places : source_known_samples(spec->source);
+}
+
 int spec_check_world(const struct stream_spec *spec, uint32_t world_size, struct error *err)
 {
     const struct stream_config *config = spec->config;
     uint64_t needed = (uint64_t)config->batch_size * world_size;
-    if (config->mode == MODE_EVAL || spec->in_trainers || !spec->source->samples ||
-        spec->source->samples >= needed)
+    if (config->mode == MODE_EVAL || spec->in_trainers || !spec->sampler->places ||
+        spec->sampler->places >= needed)
         return 0;
-    return fail(
-        err, EINVAL,
-        "%.300s has %" PRIu64 " samples, but one step needs %" PRIu64 " (batch_size %u times "
-        "world_size %u); lower batch_size or add data",
-        spec->source->set.paths.count == 1 ? spec->source->set.paths.items[0] : "the source",
-        spec->source->samples, needed, config->batch_size, world_size);
+    return fail(err, EINVAL,
+                "%.300s has %" PRIu64 " samples, but one step needs %" PRIu64
+                " (batch_size %u times "
+                "world_size %u); lower batch_size or add data",
+                stream_config_splits(config)         ? "the split"
+                : spec->source->set.paths.count == 1 ? spec->source->set.paths.items[0]
+                                                     : "the source",
+                spec->sampler->places, needed, config->batch_size, world_size);
 }
 
 static int build(struct stream_spec *spec, const struct index_options *options, struct error *err)
 {
     const struct stream_config *config = spec->config;
     spec->in_trainers = spec->source->row == &python_format;
+    bool own_fields = config->field_count;
+    TRY(choice_check(spec->source, config, err));
     if (spec->in_trainers) {
+        TRY(spec_make_sampler(spec, own_fields, options, err));
         return spec_lay_out(spec, err);
     }
     TRY(source_index(spec->source, spec->config, options, err));
@@ -65,6 +76,7 @@ static int build(struct stream_spec *spec, const struct index_options *options, 
     TRY(fields_complete(spec->source, spec->config, err));
     TRY(spec_find_views(spec, err));
     TRY(spec_probe(spec, err));
+    TRY(spec_make_sampler(spec, own_fields, options, err));
     if (config->mode == MODE_TRAIN && !spec->source->samples && !config->epoch_steps)
         return fail(
             err, EINVAL,
@@ -102,6 +114,7 @@ void spec_free(struct stream_spec *spec)
         return;
     stream_config_free(spec->config);
     source_free(spec->source);
+    sampler_free(spec->sampler);
     landmark_table_free(spec->landmark_table);
     free(spec);
 }

@@ -5,6 +5,7 @@
 #pragma once
 #include "client/include/protocol.h"
 #include "config/stream_config.h"
+#include "echo/plan/sampler.h"
 #include "io/codec/jpeg/landmarks.h"
 #include "io/sample/value.h"
 #include "io/source/source.h"
@@ -40,7 +41,8 @@ struct column {
 struct stream_spec {
     struct stream_config *config;
     struct source *source;
-    bool in_trainers; /* a Python data set, which has no fields here */
+    struct sampler *sampler; /* it has no places where the samples are uncounted */
+    bool in_trainers;        /* a Python data set, which has no fields here */
     /* For each sample's first image; null where it would be of no use. */
     struct landmark_table *landmark_table;
 
@@ -84,6 +86,11 @@ size_t spec_mean_bytes(const struct stream_spec *spec);
 int spec_find_views(struct stream_spec *spec, struct error *err);
 /* Lays out a ring slot. */
 int spec_lay_out(struct stream_spec *spec, struct error *err);
+/* `own_fields` says that the settings had listed the fields. */
+int spec_make_sampler(struct stream_spec *spec, bool own_fields,
+                      const struct index_options *options, struct error *err);
+/* The samples in a pass, or 0 while there are shards that nobody has counted or finished. */
+uint64_t spec_known_samples(const struct stream_spec *spec);
 /* Tries some samples, to find the fields' shapes. */
 int spec_probe(struct stream_spec *spec, struct error *err);
 /* Checks that the source can fill one step on every rank. */

@@ -132,8 +132,8 @@ static int read_request(struct streams *streams, const struct attach_message *me
     bool undivided = spec->config->mode == MODE_EVAL && (message->flags & ATTACH_WORLD_GUESSED);
     request->name = undivided && !state ? "" : message->job;
     /* Training mustn't depend on whether the shards happen to have been read before. */
-    uint64_t samples = spec->config->mode == MODE_EVAL ? source_known_samples(spec->source)
-                                                       : spec->source->samples;
+    uint64_t samples =
+        spec->config->mode == MODE_EVAL ? spec_known_samples(spec) : spec->sampler->places;
     request->order = (struct order){ .seed = (uint64_t)spec->config->seed,
                                      .samples = samples ? samples : UNCOUNTED_SAMPLES,
                                      .in_shard_order = spec->source->in_shard_order,

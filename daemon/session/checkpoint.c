@@ -33,6 +33,8 @@ static int check_fingerprint(json_t *saved, const struct stream *stream, struct 
     char differences[700] = "";
     const char *key;
     json_t *value;
+    if (json_object_get(saved, FINGERPRINT_CHOICE) && !json_object_get(present, FINGERPRINT_CHOICE))
+        json_object_set_new(present, FINGERPRINT_CHOICE, json_null());
     json_object_foreach (present, key, value) {
         json_t *then = json_object_get(saved, key);
         bool lacks_a_field =

@@ -39,6 +39,17 @@ static json_t *without_folders(const json_t *fields)
     return copy;
 }
 
+/* The hash changes with the classes or the weights that the choice rests on. */
+static json_t *describe_choice(const struct stream *stream)
+{
+    char hash[20];
+    snprintf(hash, sizeof hash, "%016" PRIx64, stream->spec->sampler->hash);
+    return json_pack("{sO? sO? sO? ss}", "split", json_object_get(stream->declared, "split"),
+                     "split_seed", json_object_get(stream->declared, "split_seed"),
+                     "sample_weights", json_object_get(stream->declared, "sample_weights"), "hash",
+                     hash);
+}
+
 json_t *journal_fingerprint(const struct stream *stream)
 {
     const struct source *source = stream->spec->source;
@@ -59,6 +70,8 @@ json_t *journal_fingerprint(const struct stream *stream)
     }
     if (source->windows.length)
         json_object_set_new(print, "sequence_length", json_integer(source->windows.length));
+    if (stream_config_chooses(stream->spec->config))
+        json_object_set_new(print, FINGERPRINT_CHOICE, describe_choice(stream));
     return print;
 }
 

@@ -31,6 +31,8 @@ struct journal_copy {
     int64_t rests_until;
 };
 
+/* A key that only the fingerprints of streams with `split` or `sample_weights` have. */
+#define FINGERPRINT_CHOICE "choice"
 /* The data and the settings that decide a stream's batches. */
 json_t *journal_fingerprint(const struct stream *stream);
 /* Compact text that the caller frees, or null. */

@@ -7,3 +7,6 @@
  * for a source that isn't read in shard order. */
 int source_numbers(const struct source *source, const struct field_config *field, double *out,
                    struct error *err);
+/* Says why a sample got NAN. */
+void source_explain_number(const struct source *source, const struct field_config *field,
+                           uint64_t sample, struct error *why);

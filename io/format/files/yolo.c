@@ -140,9 +140,10 @@ static int add_listed(struct source *source, const char *list, struct error *err
     return 0;
 }
 
+/* The parts of a split are all of the training images, whatever they are used for. */
 static bool trains(const struct stream_config *config)
 {
-    return config->mode == MODE_TRAIN;
+    return config->mode == MODE_TRAIN || stream_config_splits(config);
 }
 
 static int add_split(struct source *source, const struct stream_config *config,

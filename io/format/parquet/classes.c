@@ -144,7 +144,7 @@ static int name_classes(struct source *source, const struct stream_config *confi
         if (!gathered.count ||
             (field->kind == FIELD_INT && count_numerals(&gathered) == gathered.count))
             return 0;
-        if (is_chief && config->mode == MODE_EVAL)
+        if (is_chief && config->mode == MODE_EVAL && !stream_config_splits(config))
             notices_add(&source->notices,
                         "classes are numbered by the names in these files alone, so if one is "
                         "missing, labels differ from those in training; give \"classes\"",

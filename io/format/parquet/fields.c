@@ -293,7 +293,11 @@ static int choose(struct choice *choice, struct source *source, struct stream_co
     TRY(columns_choose(choice->columns, choice->table->columns.count, config, err));
     for (unsigned i = 0; i < config->field_count; i++)
         TRY(want(choice, &config->fields[i], err));
-    return 0;
+    if (!*config->sample_weights || stream_config_balances(config))
+        return 0;
+    struct field_config weights = { .kind = FIELD_FLOAT };
+    memcpy(weights.from, config->sample_weights, sizeof weights.from);
+    return want(choice, &weights, err);
 }
 
 int parquet_choose_columns(struct source *source, struct stream_config *config, struct error *err)

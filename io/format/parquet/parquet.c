@@ -47,7 +47,8 @@ static int choose_order(struct source *source, const struct stream_config *confi
                         const struct index_options *options, const struct index_forecast *forecast,
                         struct error *err)
 {
-    bool must = config->order == ORDER_GLOBAL;
+    bool chooses = config->order == ORDER_AUTO && stream_config_chooses(config);
+    bool must = config->order == ORDER_GLOBAL || chooses;
     uint64_t most = must ? MAX_INDEX_BYTES : AUTO_INDEX_BYTES;
     bool tries = must || (config->order == ORDER_AUTO && !config->sequence_length &&
                           !source->remote && forecast->packed_bytes <= AUTO_PACKED_BYTES);
@@ -58,9 +59,12 @@ static int choose_order(struct source *source, const struct stream_config *confi
                 err));
     if (must && !indexed)
         return fail(err, EINVAL,
-                    "order: in %s, the rows can't be reached one by one, and global order would "
+                    "%s: in %s, the rows can't be reached one by one, and global order would "
                     "keep more than %s of them in memory; leave it out to read by row group, or "
                     "write the large columns with Snappy or no compression",
+                    !chooses                       ? "order"
+                    : stream_config_splits(config) ? "split"
+                                                   : "sample_weights",
                     source->set.paths.items[0], text_size(most).text);
     source->in_shard_order = !indexed;
     if (indexed) {
