@@ -307,6 +307,8 @@ int echod_cuda_upload_through(struct echod_cuda *cuda, const struct echod_batch 
     uint32_t type = format->type;
     if (!images || !images->is_image)
         return cuda_fail(EINVAL, "the stream has no image field \"%s\"", field);
+    if (images->widths)
+        return cuda_fail(EINVAL, "field \"%s\" is ragged; convert it with echod_convert", field);
     if (type != ECHOD_UINT8 && type != ECHOD_FLOAT32 && type != ECHOD_FLOAT16 &&
         type != ECHOD_BFLOAT16)
         return cuda_fail(EINVAL, "images convert to uint8, float32, float16 or bfloat16");

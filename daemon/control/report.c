@@ -100,7 +100,7 @@ static json_t *describe_fields(const struct stream_spec *spec)
             add_child(fields, wire->name, field_settings_show(&spec->config->fields[i]));
         json_t *shape = wire->dimensions ? add_child(field, "shape", json_array()) : NULL;
         for (unsigned d = 0; d < wire->dimensions; d++)
-            json_array_append_new(shape, !d && wire->kind == WIRE_PACKED
+            json_array_append_new(shape, d < wire_varying_dimensions(wire)
                                              ? json_null()
                                              : json_integer(wire->shape[d]));
         set_text(field, "dtype", element_traits[wire->type].name);

@@ -110,6 +110,22 @@ def test_draws_follow_a_column_that_is_no_field(daemon, tmp_path, write):
         assert_near(np.bincount(drawn(loader, 100) % 4, minlength=4), WEIGHTS[:4])
 
 
+def test_both_parts_of_a_yolo_folder_are_of_its_training_images(daemon, tmp_path):
+    for name, count in (("train", 40), ("val", 7)):
+        for kind in ("images", "labels"):
+            (tmp_path / kind / name).mkdir(parents=True)
+        for i in range(count):
+            (tmp_path / f"images/{name}/{i}.jpg").write_bytes(PHOTOS[i])
+            (tmp_path / f"labels/{name}/{i}.txt").write_text("0 0.5 0.5 0.4 0.4")
+    (tmp_path / "data.yaml").write_text("train: images/train\nval: images/val\nnames: [cat]")
+    source = str(tmp_path / "data.yaml")
+    held_out = part(daemon, source, [0.8, 1])
+    with daemon.loader(source=source, split=[0, 0.8], **TRAIN) as loader:
+        assert sorted([*held_out, *drawn(loader, 4)]) == list(range(40))
+    with pytest.raises(echod.Error, match="needs one class for each sample"):
+        daemon.loader(source=source, sample_weights="balanced", **TRAIN)
+
+
 def test_ranks_divide_a_split_in_training_and_in_evaluation(daemon, tmp_path):
     source, places = tar(tmp_path), [{"rank": r, "world_size": 3, "job": "j"} for r in range(3)]
     wanted = part(daemon, source, [0.25, 0.7])
@@ -200,8 +216,8 @@ def test_a_preview_shows_only_the_split(daemon, tmp_path):
 
 def test_a_sample_with_no_weight_is_reported_and_never_drawn(daemon, tmp_path):
     source = csv(tmp_path, ["" if i == 5 else 1 for i in range(160)])
-    loader = daemon.loader(source=source, sample_weights="w", **TRAIN)
-    assert "1 samples with no weight are never drawn" in daemon.log
+    with pytest.warns(echod.DataWarning, match=r"no weight are never drawn \(1: .*005"):
+        loader = daemon.loader(source=source, sample_weights="w", **TRAIN)
     assert 5 not in drawn(loader, 100)
     with pytest.raises(echod.Error, match="1 of 160 samples have no weight"):
         daemon.loader(source=source, sample_weights="w", on_error="fail", **TRAIN)
