@@ -30,6 +30,8 @@ def group(monkeypatch):
         answers = {"is_available": True, "is_initialized": True}
         answers |= {"get_rank": rank, "get_world_size": world_size}
         module = types.SimpleNamespace(**{k: lambda v=v: v for k, v in answers.items()})
+        store = types.SimpleNamespace(set=lambda key, value: None, check=lambda keys: False)
+        module.distributed_c10d = types.SimpleNamespace(_get_default_store=lambda: store)
         monkeypatch.setitem(sys.modules, "torch.distributed", module)
 
     return initialise
