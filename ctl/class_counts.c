@@ -39,11 +39,12 @@ int class_counts_add(struct class_counts *counts, const struct value *value, str
 int class_counts_begin(struct class_counts *counts, const struct source *source,
                        const struct stream_config *config, struct error *err)
 {
-    counts->field = source->label_field < 0 ? NULL : &config->fields[source->label_field];
-    for (const struct field_config *field = config->fields;
-         !counts->field && field < config->fields + config->field_count; field++)
-        if (field->kind == FIELD_MULTI_HOT || (field->kind == FIELD_INT && *field->of))
-            counts->field = field;
+    int place = source->label_field;
+    for (int i = 0; place < 0 && i < (int)config->field_count; i++) {
+        const struct field_config *field = &config->fields[i];
+        place = field->kind == FIELD_MULTI_HOT || (field->kind == FIELD_INT && *field->of) ? i : -1;
+    }
+    counts->field = place < 0 ? NULL : &config->fields[place];
     if (!counts->field || source->in_shard_order || !source->row->holds ||
         !source->row->holds(source, counts->field))
         return 0;

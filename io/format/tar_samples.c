@@ -1,5 +1,6 @@
 #include "io/format/tar_samples.h"
 
+#include "base/invariant.h"
 #include "base/text.h"
 #include "io/format/members.h"
 #include "io/format/shard.h"
@@ -34,6 +35,7 @@ static int add_member(const struct member_walk *walk, struct shard_index *index,
     const struct tar_member *member = &walk->member;
     struct index_entry fresh = { .offset = member->start };
     if (walk->reclaims) {
+        ASSERT(strays->all && strays->run_start < strays->count);
         const struct stray *first = &strays->all[strays->run_start];
         index->entries[first->sample].signature = strays->signature_before;
         fresh = (struct index_entry){ .offset = first->start, .signature = strays->run_signature };

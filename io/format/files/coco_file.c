@@ -201,8 +201,8 @@ static int find_images_of_boxes(struct reading *reading, const struct places *pl
 {
     struct coco_file *coco = reading->coco;
     size_t matched = 0;
-    for (struct annotation *annotation = reading->all; annotation < reading->all + reading->count;
-         annotation++) {
+    for (size_t i = 0; i < reading->count; i++) {
+        struct annotation *annotation = &reading->all[i];
         size_t *count = map_get(&places->by_text, annotation->image);
         count = count ? count : map_get(&places->by_number, (uint64_t)annotation->image_number);
         annotation->image = count ? (uint64_t)(count - coco->first_box) : NO_IMAGE;

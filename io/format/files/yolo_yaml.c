@@ -87,7 +87,7 @@ static int take_keys(yaml_document_t *document, struct yolo_yaml *yaml, struct e
          pair < root->data.mapping.pairs.top; pair++) {
         const char *key = text_of(yaml_document_get_node(document, pair->key));
         const yaml_node_t *value = yaml_document_get_node(document, pair->value);
-        if (!key)
+        if (!key || !value)
             continue;
         struct strings *texts =
             !strcmp(key, "path")    ? &yaml->path
