@@ -171,6 +171,16 @@ static struct pixels picture_of(const struct preview *preview, const struct view
     return pixels_packed(rgb, (struct region){ 0, 0, width, (int32_t)count / width }, 3);
 }
 
+/* The classes that a multi_hot row has. */
+static json_t *list_classes(const struct value *row)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < value_count(row) && json_array_size(list) < SHOWN_NUMBERS; i++)
+        if (value_real_at(row, i) > 0)
+            json_array_append_new(list, json_integer((json_int_t)i));
+    return list;
+}
+
 static json_t *describe_values(const struct preview *preview)
 {
     const struct stream_config *config = preview->spec->config;
@@ -185,6 +195,8 @@ static json_t *describe_values(const struct preview *preview)
             json_object_set_new(
                 values, field->name,
                 json_text_string(field->kind == FIELD_TEXT ? text : text_size(value.length).text));
+        else if (field->kind == FIELD_MULTI_HOT)
+            json_object_set_new(values, field->name, list_classes(&value));
         else if (field->kind == FIELD_MASK)
             json_object_set_new(values, field->name, list_indices(&value));
         else if (field->kind != FIELD_IMAGE && field->kind != FIELD_BOXES)

@@ -288,6 +288,13 @@ def test_advice_about_metadata_with_another_header_works(daemon, data):
     assert read(daemon, table)[0] == {"image": pictures(), "label": LABELS}
 
 
+def test_a_preview_lists_the_classes_of_a_multi_hot(daemon, data):
+    table = write(data / "a.csv", "image,tags\n0.png,a|c\n")
+    daemon.put("tagged", source=str(table), batch_size=1, classes=list("abc"))
+    assert '"label": [0, 2]' in json.dumps(daemon.call("GET", "/v1/streams/tagged/preview"))
+    daemon.call("DELETE", "/v1/streams/tagged")
+
+
 def test_metadata_gives_boxes_and_counts_images_that_it_lacks(daemon, data):
     rows = [
         {
