@@ -121,6 +121,8 @@ static const struct figure info_figures[] = {
     { "format", "string", "As it was recognised", NULL },
     { "order", "string", "global or shards", NULL },
     { "samples", "integer?", "Null until they have been counted", NULL },
+    { "epoch_samples", "integer?", "What gives an epoch its length without a count", NULL },
+    { "epoch_samples_from", "string?", "The side file that says so, or estimate", NULL },
     { "files", "integer", "In the source", NULL },
     { "bytes", "integer", "In the source, where that is known", NULL },
     { "files_changed", "boolean", "Its source has changed while trainers were attached", NULL },

@@ -38,13 +38,15 @@ static char *copy_word(char *out, const char *at, const char *end)
     const char *host = memmem(at, (size_t)(end - at), "://", 3);
     if (!host)
         return mempcpy(out, at, (size_t)(end - at));
+    /* In a bucket or on the hub, a question mark is part of a name or a pattern. */
+    bool has_query = !text_begins(at, "s3://") && !text_begins(at, "hf://");
     host += 3;
     out = mempcpy(out, at, (size_t)(host - at));
     const char *user_end = memrchr(host, '@', MIN(strcspn(host, "/"), (size_t)(end - host)));
     if (user_end)
         out = stpcpy(out, HIDDEN);
     at = user_end ? user_end : host;
-    const char *query = memchr(at, '?', (size_t)(end - at));
+    const char *query = has_query ? memchr(at, '?', (size_t)(end - at)) : NULL;
     out = mempcpy(out, at, (size_t)((query ? query : end) - at));
     return query ? stpcpy(out, "?" HIDDEN) : out;
 }

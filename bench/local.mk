@@ -37,8 +37,12 @@ bench-dataloader: all
 bench-sources: all
 	$(IN_TREE) $(srcdir)/bench/sources.py $(BENCH_FLAGS)
 
+bench-remote: all
+	$(IN_TREE) $(srcdir)/bench/remote.py "$$DATA" $(BENCH_FLAGS)
+
 check-photos: all tests/unit/test_jpeg
 	$(IN_TREE) $(srcdir)/bench/fidelity.py "$$DATA"
 
 .PHONY: bench bench-echo bench-peers bench-scaling bench-size bench-sources bench-torch
+.PHONY: bench-remote
 .PHONY: bench-bursts check-limits check-photos reproduce soak

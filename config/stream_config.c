@@ -46,6 +46,7 @@ void stream_config_free(struct stream_config *config)
     strings_free(&config->source);
     strings_free(&config->classes);
     strings_free(&config->headers);
+    strings_free(&config->credentials);
     free(config);
 }
 

@@ -131,8 +131,9 @@ struct fractions {
 
 struct stream_config {
     struct strings source, classes;
-    char root[FOLDER_BYTES]; /* of a table's relative paths, or empty */
-    struct strings headers;  /* "Name: value" */
+    char root[FOLDER_BYTES];    /* of a table's relative paths, or empty */
+    struct strings headers;     /* "Name: value" */
+    struct strings credentials; /* "NAME=value" */
     uint32_t format, mode, order, on_error;
     uint32_t batch_size, epoch_steps, shuffle_buffer, sequence_length, dtype;
     struct documents documents;

@@ -51,21 +51,23 @@ static json_t *show_strings(const struct setting *setting, const void *in)
 
 static int check_scheme(const char *location, const char *path, struct error *err)
 {
-    static const char *const schemes[] = { "http://", "https://", "s3://", PYTHON_SCHEME };
+    static const char *const schemes[] = { "http://", "https://", "s3://", "hf://", PYTHON_SCHEME };
     bool known = !location_is_url(location);
     for (size_t i = 0; i < COUNT_OF(schemes); i++)
         known |= !strncasecmp(location, schemes[i], strlen(schemes[i]));
     if (!known)
         return fail(err, EINVAL,
-                    "%s: echod reads files, http, https and s3, not %.*s; use a command, as in "
+                    "%s: echod reads files, http, https, s3 and hf, not %.*s; use a command, as in "
                     "\"pipe:gsutil cat URL\"",
                     path, (int)strcspn(location, ":"), location);
     if (!location_is_local(location) && strstr(location, HIDDEN))
         return fail(err, EINVAL, "%s: put the real text in the place of " HIDDEN, path);
-    if (location_is_url(location) && memchr(location, '*', strcspn(location, "?")))
-        return fail(err, EINVAL,
-                    "%s: a server can't be asked to match '*'; use a range, such as {0000..0146}",
-                    path);
+    if (!strncasecmp(location, "http", 4) && location_is_url(location) &&
+        memchr(location, '*', strcspn(location, "?")))
+        return fail(
+            err, EINVAL,
+            "%s: a web server can't be asked to match '*'; use a range, such as {0000..0146}",
+            path);
     return 0;
 }
 
@@ -120,6 +122,31 @@ static json_t *show_headers(const struct setting *setting, const void *in)
                              json_string(headers->items[i] + length + 2));
     }
     return object;
+}
+
+/* Messages leave the values out here too. */
+static int parse_credentials(const struct setting *setting, json_t *object, void *out,
+                             const char *path, struct error *err)
+{
+    (void)setting;
+    const char *name;
+    json_t *value;
+    if (!json_is_object(object))
+        return fail(err, EINVAL, "%s: want an object such as {\"AWS_PROFILE\": \"work\"}", path);
+    json_object_foreach (object, name, value) {
+        bool known = text_begins(name, "AWS_") || text_begins(name, "HF_") ||
+                     !strcmp(name, "HOME") || !strcmp(name, "PATH") ||
+                     !strcmp(name, "ECHOD_AWS_METADATA");
+        if (!known || strchr(name, '='))
+            return fail(err, EINVAL,
+                        "%s: want the names of variables, such as AWS_ACCESS_KEY_ID or HF_TOKEN",
+                        path);
+        if (!json_is_string(value))
+            return fail(err, EINVAL, "%s.%s: want text", path, name);
+        if (!strings_take(out, text_format("%s=%s", name, json_string_value(value))))
+            return fail_memory(err);
+    }
+    return 0;
 }
 
 static int parse_source(const struct setting *setting, json_t *value, void *out, const char *path,
@@ -177,6 +204,12 @@ static const struct setting_type documents = {
     parse_documents, show_documents, "{\"type\": [\"boolean\", \"integer\"], \"minimum\": 0}", NULL
 };
 
+/* With no way to be shown, they are no part of a stream's settings, and reach no reply or file. */
+static const struct setting_type credentials = {
+    parse_credentials, NULL,
+    "{\"type\": \"object\", \"additionalProperties\": {\"type\": \"string\"}}", NULL
+};
+
 #define AT(member) #member, offsetof(struct stream_config, member)
 static const struct setting stream_table[] = {
     { AT(source), &source, .flags = REQUIRED,
@@ -199,7 +232,7 @@ static const struct setting stream_table[] = {
       .help = "Draws samples by a column of weights, or with \"balanced\" all classes alike" },
     { AT(augment), &setting_augment, .help = "Operations, or a preset" },
     { AT(epoch_steps), &setting_count, NULL, 1, UINT32_MAX, .flags = ZERO_IS_NULL,
-      .help = "Steps in an epoch; needed where samples aren't counted" },
+      .help = "Steps in an epoch; by default, those of one pass" },
     { AT(sequence_length), &setting_count, NULL, 1, MAX_SEQUENCE, .flags = ZERO_IS_NULL,
       .help = "Tokens in a row" },
     { AT(dtype), &setting_choice, "\"auto\"", .choices = token_type_names,
@@ -211,6 +244,7 @@ static const struct setting stream_table[] = {
     { AT(shuffle_buffer), &setting_count, "2048", 0, MAX_SHUFFLE_BUFFER,
       .help = "Samples, for each trainer, where the order is shards" },
     { AT(headers), &headers, .help = "For HTTP requests; never shown" },
+    { AT(credentials), &credentials, .help = "Variables for S3 and the hub; never shown or saved" },
     { AT(on_error), &setting_choice, "\"skip\"", .choices = error_policy_names,
       .help = "What a bad sample leads to" },
     { AT(shared), &setting_boolean, "false", .help = "Whether other users may attach and preview" },

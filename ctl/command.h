@@ -27,6 +27,7 @@ int options_as_config(struct invocation *invocation, size_t first, struct stream
                       struct error *err);
 
 int run_inspect(struct invocation *invocation, struct error *err);
+int run_index(struct invocation *invocation, struct error *err);
 int run_pack(struct invocation *invocation, struct error *err);
 int run_status(struct invocation *invocation, struct error *err);
 int run_top(struct invocation *invocation, struct error *err);

@@ -8,7 +8,7 @@ _echoctl() {
         --shuffle-buffer'
     COMPREPLY=()
     if ((COMP_CWORD == 1)); then
-        choices='status top create set show delete preview dashboard probe inspect pack --help'
+        choices='status top create set show delete preview dashboard probe inspect index pack --help'
     elif [[ $word == -* ]]; then
         case ${COMP_WORDS[1]} in
         top) choices='--interval --count' ;;
@@ -18,6 +18,7 @@ _echoctl() {
         preview) choices=--output ;;
         probe) choices="--step-time --seconds $settings" ;;
         inspect) choices="--verify $settings" ;;
+        index) choices='--output' ;;
         pack) choices='--max-side --quality --shard-size --shards --seed' ;;
         esac
         choices+=' --json --runtime-dir'

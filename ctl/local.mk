@@ -1,6 +1,7 @@
 echoctl_SOURCES = \
 	%D%/class_counts.c %D%/class_counts.h \
-	%D%/command.c %D%/command.h %D%/inspect.c %D%/main.c %D%/output.c %D%/output.h %D%/pack.c \
+	%D%/command.c %D%/command.h %D%/index.c \
+	%D%/inspect.c %D%/main.c %D%/output.c %D%/output.h %D%/pack.c \
 	%D%/pack_sample.c %D%/pack_sample.h %D%/parallel.h %D%/preview.c %D%/probe.c %D%/request.c \
 	%D%/request.h %D%/status.c %D%/streams.c
 echoctl_LDADD = $(CORE_LIBS) libclient.la

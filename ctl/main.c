@@ -33,6 +33,8 @@ static const struct command {
       "what this machine can supply, and what echoing would gain" },
     { "inspect", run_inspect, 1, ANY, "SOURCE... [--verify] [--SETTING VALUE]...",
       "what a source holds; with --verify, every bad sample (no daemon needed)" },
+    { "index", run_index, 1, ANY, "SOURCE... [--output FILE]",
+      "writes the index to publish beside remote shards (no daemon needed)" },
     { "pack", run_pack, 2, ANY,
       "SOURCE... FOLDER [--max-side N] [--quality N] [--shard-size SIZE | --shards N]",
       "an image folder or COCO set into shuffled WebDataset shards (no daemon needed)" },

@@ -257,9 +257,12 @@ static int derive_name(struct api_call *call, json_t *declared, struct error *er
     AUTO_FREE char *text = json_dumps(declared, JSON_COMPACT);
     if (!text)
         return fail_memory(err);
+    uint64_t key = call->live.read_limit;
+    for (size_t i = 0; i < call->config->credentials.count; i++)
+        key += random_key_text(0, call->config->credentials.items[i]);
     /* A read limit holds for a whole stream, so loaders that ask for different ones share none. */
     snprintf(call->name, sizeof call->name, DERIVED_NAME, call->caller.user,
-             random_key_text(call->live.read_limit, text));
+             random_key_text(key, text));
     return 0;
 }
 

@@ -120,6 +120,10 @@ json_t *report_stream(struct stream *stream)
     set_text(info, "order", source_order_name(source));
     uint64_t samples = spec_known_samples(stream->spec);
     json_object_set_new(info, "samples", samples ? json_integer((json_int_t)samples) : json_null());
+    const struct epoch_size *epoch = &stream->spec->epoch;
+    json_object_set_new(info, "epoch_samples",
+                        epoch->samples ? json_integer((json_int_t)epoch->samples) : json_null());
+    set_text(info, "epoch_samples_from", epoch->from);
     set_count(info, "files", source->set.paths.count);
     set_count(info, "bytes", source->total_bytes);
     json_object_set_new(info, "files_changed", json_boolean(stream->files_changed));

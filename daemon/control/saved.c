@@ -56,6 +56,39 @@ void saved_streams_free(struct saved_streams *saved)
     json_decref(saved->entries);
 }
 
+/* Of the credentials, only where they lie and where they lead is saved. Without that, a restored
+ * stream would read a bucket of the same name on another server. */
+static void keep_places(json_t *settings, const struct strings *variables)
+{
+    static const char *const starts[] = { "AWS_ENDPOINT_URL",
+                                          "AWS_REGION=",
+                                          "AWS_DEFAULT_",
+                                          "AWS_PROFILE=",
+                                          "AWS_CONFIG_FILE=",
+                                          "AWS_SHARED_CREDENTIALS_FILE=",
+                                          "AWS_CA_BUNDLE=",
+                                          "AWS_S3_ADDRESSING_STYLE=",
+                                          "AWS_ROLE_ARN=",
+                                          "AWS_WEB_IDENTITY_TOKEN_FILE=",
+                                          "AWS_NO_SIGN_REQUEST=",
+                                          "HF_ENDPOINT=",
+                                          "HF_HOME=",
+                                          "HF_TOKEN_PATH=",
+                                          "HOME=",
+                                          "PATH=",
+                                          "ECHOD_" };
+    json_auto_t *kept = json_object();
+    for (size_t i = 0; i < variables->count; i++) {
+        const char *variable = variables->items[i];
+        size_t length = strcspn(variable, "=");
+        for (size_t s = 0; s < COUNT_OF(starts); s++)
+            if (text_begins(variable, starts[s]))
+                json_object_setn_new(kept, variable, length, json_string(variable + length + 1));
+    }
+    if (json_object_size(kept))
+        json_object_set(settings, "credentials", kept);
+}
+
 /* Gives a null entry for a stream that is gone. */
 static int take_entry(struct daemon *daemon, const char *name, json_t **entry, struct error *err)
 {
@@ -65,6 +98,8 @@ static int take_entry(struct daemon *daemon, const char *name, json_t **entry, s
     if (lasts)
         *entry = json_pack("{sI sb so}", "owner", (json_int_t)stream->owner, "any_source",
                            !stream->spec->source->set.allow, "settings", stream_settings(stream));
+    if (lasts && *entry)
+        keep_places(json_object_get(*entry, "settings"), &stream->spec->config->credentials);
     if (lasts && stream->config_hash)
         json_object_set_new(*entry, "config", json_integer((json_int_t)stream->config_hash));
     loop_unlock(daemon->loop);

@@ -54,8 +54,8 @@ static bool rest(struct intake *intake)
 
 static uint64_t key_of(const struct order *order, uint64_t read)
 {
-    return random_key(
-        random_key((uint64_t)order->rank << 32 | order->world_size, order->origin.pass), read);
+    uint64_t origin = order->origin.pass << 1 | order->origin.rotating;
+    return random_key(random_key((uint64_t)order->rank << 32 | order->world_size, origin), read);
 }
 
 static uint64_t locate(const struct order *order, uint64_t read, struct pass_sample *planned)
@@ -153,7 +153,7 @@ static int cursor_new(const struct claims *claims, uint64_t read, struct cursor 
         .source = flow->spec->source,
         .meter = &flow->intake->inputs,
         .spec = { order->seed, order->origin.pass, order->rank, order->world_size,
-                  flow->spec->config->shuffle_buffer, order->shuffled },
+                  flow->spec->config->shuffle_buffer, order->shuffled, order->origin.rotating },
         .hints = claims->shard_counts,
         .first_read = cursor->next,
         .mailbox = &flow->host->mailboxes[MAIL_SEQUENCED],

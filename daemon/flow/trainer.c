@@ -55,7 +55,7 @@ uint64_t trainer_samples(const struct trainer *trainer)
 
 uint64_t trainer_epoch_steps(const struct trainer *trainer)
 {
-    uint32_t given = spec_of(trainer)->config->epoch_steps;
+    uint64_t given = spec_epoch_steps(spec_of(trainer), trainer->plan.order.world_size);
     return given ? given : trainer_samples(trainer) ? order_steps(&trainer->plan.order) : 0;
 }
 
@@ -213,6 +213,12 @@ static void read_ahead(struct trainer *trainer)
     /* An evaluation of unknown length has to see two steps past the one that it plans. */
     if (!trainer_epoch_steps(trainer))
         window = 2 * (window + trainer->plan.order.batch_size);
+    /* An evaluation may well not run again, so its next pass isn't fetched from a server early. */
+    const struct order *order = &trainer->plan.order;
+    if (spec_of(trainer)->source->set.has_urls && !order->shuffled && !order->in_shard_order) {
+        uint64_t end = ((MAX(trainer->next_take, UINT64_C(1)) - 1) / order_steps(order) + 1) * part;
+        window = MIN(window, end - MIN(next, end));
+    }
     if (!window || trainer->claims.dormant || trainer->fetched_until > next + window / 2)
         return;
     claim_until(trainer, next + window);

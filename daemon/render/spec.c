@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "io/source/choice.h"
 #include "io/source/fields.h"
 #include "io/source/python.h"
@@ -61,11 +62,35 @@ int spec_check_world(const struct stream_spec *spec, uint32_t world_size, struct
                 spec->sampler->places, needed, config->batch_size, world_size);
 }
 
+static int find_epoch(struct stream_spec *spec, struct error *err)
+{
+    struct source *source = spec->source;
+    if (source->samples)
+        return 0;
+    TRY(epoch_read_published(source, &spec->epoch, err));
+    if (spec->config->mode != MODE_TRAIN || spec->config->epoch_steps) {
+        spec->epoch = (struct epoch_size){ 0 };
+        return 0;
+    }
+    if (!spec->epoch.samples)
+        TRY(epoch_find_size(source, &spec->epoch, err));
+    log_info("%s: an epoch has %ju samples (from: %s); \"epoch_steps\" sets another length",
+             source->set.paths.items[0], (uintmax_t)spec->epoch.samples, spec->epoch.from);
+    return 0;
+}
+
+uint64_t spec_epoch_steps(const struct stream_spec *spec, uint32_t world_size)
+{
+    if (!spec->epoch.samples)
+        return spec->config->epoch_steps;
+    return MAX(spec->epoch.samples / spec->config->batch_size / world_size, UINT64_C(1));
+}
+
 static int build(struct stream_spec *spec, const struct index_options *options, struct error *err)
 {
     const struct stream_config *config = spec->config;
     spec->in_trainers = spec->source->row == &python_format;
-    bool own_fields = config->field_count;
+    bool own_fields = spec->config->field_count;
     TRY(choice_check(spec->source, config, err));
     if (spec->in_trainers) {
         TRY(spec_make_sampler(spec, own_fields, options, err));
@@ -77,11 +102,7 @@ static int build(struct stream_spec *spec, const struct index_options *options, 
     TRY(spec_find_views(spec, err));
     TRY(spec_probe(spec, err));
     TRY(spec_make_sampler(spec, own_fields, options, err));
-    if (config->mode == MODE_TRAIN && !spec->source->samples && !config->epoch_steps)
-        return fail(
-            err, EINVAL,
-            "epoch_steps: this source's samples can't be counted without reading it all, so say "
-            "how many steps make an epoch, such as samples // (batch_size * world_size)");
+    TRY(find_epoch(spec, err));
     TRY(spec_check_world(spec, 1, err));
     TRY(spec_lay_out(spec, err));
     if (spec->view_count && spec->source->samples)

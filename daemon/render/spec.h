@@ -8,6 +8,7 @@
 #include "echo/plan/sampler.h"
 #include "io/codec/jpeg/landmarks.h"
 #include "io/sample/value.h"
+#include "io/shards/epoch.h"
 #include "io/source/source.h"
 
 /* One field that is an image or a mask. Fields from the same member share a decode. */
@@ -41,6 +42,7 @@ struct column {
 struct stream_spec {
     struct stream_config *config;
     struct source *source;
+    struct epoch_size epoch; /* zero where samples are counted, or `epoch_steps` is given */
     struct sampler *sampler; /* it has no places where the samples are uncounted */
     bool in_trainers;        /* a Python data set, which has no fields here */
     /* For each sample's first image; null where it would be of no use. */
@@ -91,6 +93,8 @@ int spec_make_sampler(struct stream_spec *spec, bool own_fields,
                       const struct index_options *options, struct error *err);
 /* The samples in a pass, or 0 while there are shards that nobody has counted or finished. */
 uint64_t spec_known_samples(const struct stream_spec *spec);
+/* The steps in an epoch, or 0 where they follow from a count of the samples. */
+uint64_t spec_epoch_steps(const struct stream_spec *spec, uint32_t world_size);
 /* Tries some samples, to find the fields' shapes. */
 int spec_probe(struct stream_spec *spec, struct error *err);
 /* Checks that the source can fill one step on every rank. */

@@ -157,13 +157,6 @@ static int read_request(struct streams *streams, const struct attach_message *me
 
 static int begin(struct job *job, struct request *request, struct error *err)
 {
-    const struct source *source = job->stream->spec->source;
-    size_t shards = source->set.paths.count, world = job->order.world_size;
-    if (!job->stream->flow.intake->ops->random_access && job->order.shuffled && shards > world &&
-        shards % world && shards < 8 * world)
-        log_warning("stream %s: %zu shards don't divide among %zu ranks, so some samples are seen "
-                    "more often than others",
-                    job->stream->name, shards, world);
     job->user = request->caller.user;
     job->lineage = request->saved.lineage;
     if (job->lineage)

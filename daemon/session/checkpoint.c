@@ -77,6 +77,7 @@ static int parse_retune(json_t *saved, struct checkpoint *state, struct error *e
 static int parse_place(struct checkpoint *state, const struct order *order, struct error *err)
 {
     json_int_t step, world_size, origin[3];
+    const json_t *plan = json_array_get(json_object_get(state->journal, "origin"), 3);
     if (json_unpack(state->journal, "{sI sI s[III]}", "step", &step, "world_size", &world_size,
                     "origin", &origin[0], &origin[1], &origin[2]) < 0 ||
         (uint64_t)step > MAX_STEP || world_size < 1 || world_size > INT32_MAX ||
@@ -87,8 +88,8 @@ static int parse_place(struct checkpoint *state, const struct order *order, stru
     state->order = *order;
     state->order.rank = 0;
     state->order.world_size = (uint32_t)world_size;
-    state->order.origin =
-        (struct origin){ (uint64_t)origin[0], (uint64_t)origin[1], (uint64_t)origin[2] };
+    state->order.origin = (struct origin){ (uint64_t)origin[0], (uint64_t)origin[1],
+                                           (uint64_t)origin[2], plan != NULL };
     return order_steps(&state->order) ? 0 : fail(err, EINVAL, "its world_size is damaged");
 }
 
@@ -127,10 +128,10 @@ int checkpoint_parse(const char *text, const struct stream *stream, const struct
     TRY(json_text_parse(text, strlen(text), &state->journal, err));
     json_t *root = state->journal, *retunes = json_object_get(root, "retunes"), *retune;
     json_int_t version = json_integer_value(json_object_get(root, "version"));
-    if (version > STATE_VERSION)
+    if (version > ROTATING_STATE_VERSION)
         return fail(err, EINVAL,
                     "it has version %lld, and this daemon reads up to %d; upgrade echod", version,
-                    STATE_VERSION);
+                    ROTATING_STATE_VERSION);
     if (version < 1 || !json_is_array(retunes) || !json_object_get(root, "echo"))
         return fail(err, EINVAL, "this isn't the state of an echod loader");
     TRY(check_fingerprint(json_object_get(root, "fingerprint"), stream, err));
@@ -175,10 +176,18 @@ static int add_retune(struct job *job, struct retune retune, uint64_t step, stru
 /* The job starts anew, with the settings then in force and the retunes still to come. */
 static int change_world_size(const struct checkpoint *state, struct job *job, struct error *err)
 {
-    uint64_t epoch_steps = job->stream->spec->config->epoch_steps;
+    const struct stream_spec *spec = job->stream->spec;
+    uint64_t epoch_steps = spec->config->epoch_steps;
+    struct order before = state->order, after = job->order;
+    if (spec->epoch.samples) {
+        before.samples =
+            spec_epoch_steps(spec, before.world_size) * before.batch_size * before.world_size;
+        after.samples =
+            spec_epoch_steps(spec, after.world_size) * after.batch_size * after.world_size;
+    }
     if (job->order.shuffled)
         job->order.origin =
-            order_carry_over(&state->order, &job->order, state->step, state->reads, epoch_steps);
+            order_carry_over(&before, &after, state->step, state->reads, epoch_steps);
     const struct echo_state *then = retune_log_state(&state->log, state->step);
     struct echo_settings given = echo_state_as_given(then);
     TRY(job_begin(job, &given, err));
@@ -190,8 +199,7 @@ static int change_world_size(const struct checkpoint *state, struct job *job, st
                        0, err));
     for (size_t i = retune_log_count_through(&state->log, state->step); i < state->log.count; i++) {
         struct retune retune = state->log.retunes[i];
-        TRY(add_retune(job, retune,
-                       order_scale_step(&state->order, &job->order, retune.step, epoch_steps),
+        TRY(add_retune(job, retune, order_scale_step(&before, &after, retune.step, epoch_steps),
                        err));
     }
     return 0;
@@ -209,7 +217,7 @@ int checkpoint_restore(struct checkpoint *state, struct job *job, struct error *
     if (job->ranks.snapshot.bytes)
         journal_set_snapshot(&job->journal, &job->ranks.snapshot);
     struct echo_settings given = echo_state_as_given(&job->ranks.log.initial);
-    TRY(journal_begin(&job->journal, &job->order, &given, err));
+    TRY(job_begin_journal(job, &given, err));
     if (json_object_set_new(job->journal.content, "retunes",
                             json_deep_copy(json_object_get(state->journal, "retunes"))) < 0)
         return fail_memory(err);

@@ -9,6 +9,7 @@
 #include "base/random.h"
 #include "daemon/flow/budget.h"
 #include "daemon/session/replicas.h"
+#include "io/shards/interleave.h"
 
 struct job *job_new(struct stream *stream, const char *name, const struct order *order)
 {
@@ -45,10 +46,24 @@ void job_free_if_empty(struct job *job)
     free(job);
 }
 
+int job_begin_journal(struct job *job, const struct echo_settings *initial, struct error *err)
+{
+    TRY(journal_begin(&job->journal, &job->order, initial, err));
+    json_t *content = job->journal.content;
+    if (job->order.origin.rotating &&
+        (json_integer_set(json_object_get(content, "version"), ROTATING_STATE_VERSION) < 0 ||
+         json_array_append_new(json_object_get(content, "origin"), json_string("rotating")) < 0))
+        return fail_memory(err);
+    return 0;
+}
+
 int job_begin(struct job *job, const struct echo_settings *initial, struct error *err)
 {
+    job->order.origin.rotating =
+        job->order.in_shard_order && job->order.shuffled &&
+        interleave_needs_rotation(job->stream->spec->source, job->order.world_size);
     retune_log_init(&job->ranks.log, initial);
-    return journal_begin(&job->journal, &job->order, initial, err);
+    return job_begin_journal(job, initial, err);
 }
 
 static json_t *describe_retune(const struct retune *retune)

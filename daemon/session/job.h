@@ -31,6 +31,8 @@ struct job {
 struct job *job_new(struct stream *stream, const char *name, const struct order *order);
 /* Starts its log and its journal, from its order's origin. */
 int job_begin(struct job *job, const struct echo_settings *initial, struct error *err);
+/* The part of that which a job from a saved state needs too. */
+int job_begin_journal(struct job *job, const struct echo_settings *initial, struct error *err);
 void job_free_if_empty(struct job *job);
 
 static inline struct job *job_of(const struct trainer *trainer)

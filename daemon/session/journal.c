@@ -254,6 +254,16 @@ int journal_open_definition(const struct stream *stream, uid_t user, struct erro
         json_object_set_new(definition, "name", json_string(stream->name));
     if (user != stream->owner)
         stream_settings_hide_secrets(definition);
+    /* The owner's trainers create the stream again after a daemon's restart. */
+    const struct strings *variables = &stream->spec->config->credentials;
+    json_auto_t *credentials = json_object();
+    for (size_t i = 0; user == stream->owner && i < variables->count; i++) {
+        size_t length = strcspn(variables->items[i], "=");
+        json_object_setn_new(credentials, variables->items[i], length,
+                             json_string(variables->items[i] + length + 1));
+    }
+    if (json_object_size(credentials))
+        json_object_set(definition, "credentials", credentials);
     AUTO_FREE char *text = journal_dump(definition, 0);
     return text ? open_text(text, strlen(text), err) : fail_memory(err);
 }

@@ -4,7 +4,8 @@
 #pragma once
 #include "daemon/session/stream.h"
 
-enum { STATE_VERSION = 1 };
+/* Only a state that 0.1.0 would resume wrongly has the later one. */
+enum { STATE_VERSION = 1, ROTATING_STATE_VERSION = 2 };
 
 /* The job owns it. */
 struct journal {

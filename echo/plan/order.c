@@ -28,7 +28,8 @@ bool order_equals(const struct order *a, const struct order *b)
 {
     return a->seed == b->seed && a->samples == b->samples && a->batch_size == b->batch_size &&
            a->rank == b->rank && a->world_size == b->world_size && a->shuffled == b->shuffled &&
-           a->origin.pass == b->origin.pass && a->origin.position == b->origin.position;
+           a->origin.pass == b->origin.pass && a->origin.position == b->origin.position &&
+           a->origin.rotating == b->origin.rotating;
 }
 
 uint64_t order_steps(const struct order *order)
@@ -81,10 +82,10 @@ struct origin order_carry_over(const struct order *order, const struct order *ne
     /* Ranks have made different numbers of passes, but none more than it has reads. */
     if (order->in_shard_order)
         return (struct origin){ order_scale_step(order, next, step, epoch_steps),
-                                order->origin.pass + reads + 1, 0 };
+                                order->origin.pass + reads + 1, 0, false };
     struct pass_sample place = place_of(order, reads, 0);
     struct origin origin = { order_scale_step(order, next, step, epoch_steps), place.pass,
-                             place.sample };
+                             place.sample, false };
     /* An epoch that was to end with its pass still does, which moves it by a step at most. */
     uint64_t steps = order_steps(order);
     if (!epoch_steps && steps - step % steps == first_pass_steps(order, place.sample))

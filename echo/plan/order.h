@@ -3,10 +3,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Where a job goes on after a change of world size. Zero for a job that has had none. */
+/* Where a job goes on after a change of world size. The numbers are 0 if it has had none. */
 struct origin {
     uint64_t step, pass;
     uint64_t position; /* how much of that pass all ranks had read */
+    bool rotating;     /* from there on, ranks pass their shards on with each pass */
 };
 
 /* Stands for the samples of a source that hasn't been counted. */

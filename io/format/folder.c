@@ -7,6 +7,7 @@
 #include "base/location.h"
 #include "base/text.h"
 #include "io/storage/access.h"
+#include "io/storage/listing.h"
 
 struct ancestor {
     const struct ancestor *parent;
@@ -39,7 +40,23 @@ bool folder_exists(const char *path)
 bool folder_has(const struct source *source, const char *path)
 {
     struct error err;
-    return path && access(path, F_OK) == 0 && access_check(source->set.allow, path, &err) == 0;
+    return path && folder_finds(source, path) && access_check(source->set.allow, path, &err) == 0;
+}
+
+bool folder_is(const struct source *source, const char *path)
+{
+    return folder_exists(path) || remote_is_folder(&source->set, path);
+}
+
+bool folder_finds(const struct source *source, const char *path)
+{
+    struct stat status;
+    return storage_stat(&source->set, path, &status) == 0;
+}
+
+static bool is_hidden(const char *name)
+{
+    return name[0] == '.' || !strcmp(name, "__MACOSX");
 }
 
 char *folder_join(const char *folder, const char *name)
@@ -82,7 +99,7 @@ int folder_read(const char *path, bool (*wanted)(const char *name),
     while (stored && (errno = 0, entry = readdir(directory))) {
         const char *name = entry->d_name;
         bool folder = is_folder(directory, entry);
-        if (name[0] == '.' || !strcmp(name, "__MACOSX")) {
+        if (is_hidden(name)) {
             if (folder && name[strspn(name, ".")])
                 stored = strings_take(&contents->hidden_folders, folder_join(path, name));
         } else if (folder || !wanted || wanted(name)) {
@@ -99,11 +116,31 @@ int folder_read(const char *path, bool (*wanted)(const char *name),
     return code ? fileset_fail_access(path, code, err) : 0;
 }
 
-int folder_find_files(const char *root, bool (*wanted)(const char *name), struct strings *files,
-                      struct error *err)
+int folder_read_any(const struct source *source, const char *path, bool (*wanted)(const char *name),
+                    struct folder_contents *contents, struct error *err)
+{
+    if (!location_is_url(path))
+        return folder_read(path, wanted, contents, err);
+    AUTO_STRINGS struct strings files = { 0 }, folders = { 0 };
+    TRY(remote_read_folder(&source->set, path, &files, &folders, err));
+    bool stored = true;
+    for (size_t i = 0; stored && i < files.count; i++) {
+        const char *name = text_base_name(files.items[i]);
+        if (!is_hidden(name) && (!wanted || wanted(name)))
+            stored = strings_add(&contents->files, files.items[i]);
+    }
+    for (size_t i = 0; stored && i < folders.count; i++)
+        stored = strings_add(is_hidden(text_base_name(folders.items[i])) ? &contents->hidden_folders
+                                                                         : &contents->folders,
+                             folders.items[i]);
+    return stored ? 0 : fail_memory(err);
+}
+
+int folder_find_files(const struct source *source, const char *root,
+                      bool (*wanted)(const char *name), struct strings *files, struct error *err)
 {
     AUTO_CONTENTS struct folder_contents contents = { 0 };
-    TRY(folder_read(root, wanted, &contents, err));
+    TRY(folder_read_any(source, root, wanted, &contents, err));
     return strings_add_all(files, &contents.files) ? 0 : fail_memory(err);
 }
 
@@ -112,7 +149,9 @@ static int walk(const struct source *source, const char *path, const struct ance
 {
     struct ancestor self = { .parent = parent };
     TRY(access_check(source->set.allow, path, err));
-    if (stat(path, &self.status) < 0)
+    if (location_is_url(path))
+        parent = NULL; /* a server has no links */
+    else if (stat(path, &self.status) < 0)
         return fileset_fail_access(path, errno, err);
     for (; parent; parent = parent->parent)
         if (parent->status.st_dev == self.status.st_dev &&
@@ -121,7 +160,7 @@ static int walk(const struct source *source, const char *path, const struct ance
                         path);
 
     AUTO_CONTENTS struct folder_contents contents = { 0 };
-    TRY(folder_read(path, NULL, &contents, err));
+    TRY(folder_read_any(source, path, NULL, &contents, err));
     if (notices && contents.hidden_folders.count)
         notices_add(notices, HIDDEN_FOLDERS, contents.hidden_folders.count, "%s",
                     contents.hidden_folders.items[0]);

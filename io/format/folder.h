@@ -1,4 +1,5 @@
-/* Looks through local folders. Hidden files and folders are left out. */
+/* Looks through folders, on a disk or a server that lists them. Hidden files and folders are left
+ * out. */
 #pragma once
 #include "io/format/source_data.h"
 
@@ -12,7 +13,11 @@ struct folder_contents {
 void folder_contents_free(struct folder_contents *contents);
 #define AUTO_CONTENTS __attribute__((cleanup(folder_contents_free)))
 
+/* Only for local paths. */
 bool folder_exists(const char *path);
+bool folder_is(const struct source *source, const char *path);
+/* Whether the path is there at all. */
+bool folder_finds(const struct source *source, const char *path);
 /* Whether the path is there, and within the allow list. */
 bool folder_has(const struct source *source, const char *path);
 /* Whether torchvision's ImageFolder would take a file of this name. */
@@ -26,9 +31,12 @@ size_t folder_stem_bytes(const char *path);
 /* Keeps the files whose names are wanted, or all with a null `wanted`. */
 int folder_read(const char *path, bool (*wanted)(const char *name),
                 struct folder_contents *contents, struct error *err);
+/* The same, where the folder may be remote. */
+int folder_read_any(const struct source *source, const char *path, bool (*wanted)(const char *name),
+                    struct folder_contents *contents, struct error *err);
 /* Appends the files directly in `root` whose names are wanted. */
-int folder_find_files(const char *root, bool (*wanted)(const char *name), struct strings *files,
-                      struct error *err);
+int folder_find_files(const struct source *source, const char *root,
+                      bool (*wanted)(const char *name), struct strings *files, struct error *err);
 /* Appends all files at any depth, following links, in ImageFolder's order. It counts hidden folders
  * in `notices`, unless that is null. */
 int folder_walk(const struct source *source, const char *root, struct notices *notices,

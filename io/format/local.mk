@@ -8,6 +8,7 @@ libcore_a_SOURCES += \
 	%D%/files/table_json.c %D%/files/table_paths.c %D%/files/table_paths.h %D%/files/table_text.h \
 	%D%/files/yolo.c %D%/files/yolo.h %D%/files/yolo_yaml.c %D%/files/yolo_yaml.h %D%/folder.c \
 	%D%/folder.h %D%/foreign.c %D%/foreign.h %D%/format.h %D%/members.c %D%/members.h \
-	%D%/notices.c %D%/notices.h %D%/pack_note.c %D%/pack_note.h %D%/shard.c %D%/shard.h \
+	%D%/notices.c %D%/notices.h %D%/pack_note.c %D%/pack_note.h \
+	%D%/published.c %D%/published.h %D%/shard.c %D%/shard.h \
 	%D%/source_data.c %D%/source_data.h %D%/tar.c %D%/tar.h %D%/tar_samples.c %D%/tar_samples.h \
 	%D%/tfrecord.c %D%/tfrecord.h %D%/tokens.c %D%/tokens.h %D%/webdataset.c %D%/webdataset.h

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/location.h"
 #include "base/text.h"
+#include "io/storage/storage.h"
 
 enum { NOTE_VERSION = 1 };
 #define MAX_NOTE_BYTES (64 * MIB)
@@ -40,15 +41,18 @@ int pack_note_write(const char *folder, const struct strings *shards, const stru
 
 int pack_note_read(struct source *source, struct error *err)
 {
-    const char *shard = source->set.paths.items[0], *name = text_base_name(shard);
-    AUTO_FREE char *text = NULL,
-                   *path = text_format("%.*s" PACK_NOTE_NAME, (int)(name - shard), shard);
-    if (!path)
+    AUTO_FREE char *text = NULL, *name = fileset_name(&source->set, 0),
+                   *location = fileset_beside(&source->set, PACK_NOTE_NAME),
+                   *path = location ? location_redact(location) : NULL;
+    if (!name || !path)
         return fail_memory(err);
-    if (!location_is_local(shard) || access(path, F_OK) < 0)
-        return 0;
+    int found = location_is_local(location) || fileset_has_one_folder(&source->set)
+                    ? storage_find_file(&source->set, location, err)
+                    : 0;
+    if (found <= 0)
+        return found;
     size_t length, index;
-    AUTO_CLOSE int fd = fileset_open(&source->set, path, err);
+    AUTO_CLOSE int fd = storage_open_side(&source->set, location, MAX_NOTE_BYTES, err);
     TRY(fd);
     json_auto_t *note = file_read_all(fd, MAX_NOTE_BYTES, &text, &length, err) < 0
                             ? NULL

@@ -23,6 +23,7 @@ int source_add_file(struct source *source, const char *path, const struct stat *
                     int32_t label, struct error *err)
 {
     TRY(fileset_add(&source->set, path, status, err));
+    source->remote |= source->set.files[source->set.paths.count - 1].version != NULL;
     return describe_last_file(source, label, err);
 }
 

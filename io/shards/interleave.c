@@ -32,6 +32,38 @@ static bool owns_shards(const struct source *source, const struct sequence_spec 
            !would_starve(source, spec->world_size);
 }
 
+/* By exact counts where there are any. Sizes tell less, and the number of shards least. */
+bool interleave_needs_rotation(const struct source *source, uint32_t world_size)
+{
+    uint32_t count = source_shard_count(source);
+    if (source->parts ||
+        !owns_shards(source, &(struct sequence_spec){ .world_size = world_size, .shuffled = true }))
+        return false;
+    uint64_t least = UINT64_MAX, most = 0;
+    bool sized = true;
+    for (uint32_t rank = 0; rank < world_size; rank++) {
+        uint64_t own = 0;
+        for (uint64_t shard = rank; shard < count; shard += world_size) {
+            uint64_t size = source->set.files[shard].size;
+            sized &= size != 0;
+            own += source->samples ? (uint64_t)source->shard_counts->records[shard] : size;
+        }
+        least = MIN(least, own);
+        most = MAX(most, own);
+    }
+    if (source->samples)
+        return most > least + MAX(least / 8, UINT64_C(1));
+    return (count % world_size && count / world_size < 8) || (sized && most > least + least / 2);
+}
+
+static void take_every(struct interleave *interleave, uint32_t first, uint32_t step)
+{
+    interleave->shard_count = 0;
+    for (uint32_t shard = first; shard < source_shard_count(interleave->shared->source);
+         shard += step)
+        interleave->owned[interleave->shard_count++] = shard;
+}
+
 /* Parts differ in size, often in a pattern, so each goes to the rank that has the least so far. */
 static int deal_parts(struct interleave *interleave, struct error *err)
 {
@@ -57,6 +89,7 @@ int interleave_init(struct interleave *interleave, struct error *err)
     uint32_t all = source_shard_count(source);
     bool owns = owns_shards(source, spec);
     size_t most = owns && !source->parts ? divide_up(all, spec->world_size) : all;
+    interleave->spec.rotating &= owns && !source->parts;
     interleave->stride = owns ? 1 : spec->world_size;
     interleave->phase = owns ? 0 : spec->rank;
     interleave->shards = calloc(most, sizeof *interleave->shards);
@@ -65,8 +98,7 @@ int interleave_init(struct interleave *interleave, struct error *err)
         return fail_memory(err);
     if (owns && source->parts)
         return deal_parts(interleave, err);
-    for (uint32_t shard = owns ? spec->rank : 0; shard < all; shard += owns ? spec->world_size : 1)
-        interleave->owned[interleave->shard_count++] = shard;
+    take_every(interleave, owns ? spec->rank : 0, owns ? spec->world_size : 1);
     return 0;
 }
 
@@ -87,6 +119,11 @@ void interleave_destroy(struct interleave *interleave)
 
 static void order_shards(struct interleave *interleave)
 {
+    const struct sequence_spec *spec = &interleave->spec;
+    if (spec->rotating)
+        take_every(interleave,
+                   (uint32_t)((spec->rank + interleave->planned_pass) % spec->world_size),
+                   spec->world_size);
     uint64_t key =
         random_key(random_key(interleave->spec.seed, RANDOM_SHARDS), interleave->planned_pass);
     struct random random = { random_key(key, interleave->owned[0]) };
@@ -139,11 +176,15 @@ static int64_t count_of(const struct interleave *interleave, uint32_t shard)
                                 memory_order_relaxed);
 }
 
-uint64_t interleave_pass_length(const struct interleave *interleave)
+uint64_t interleave_cycle_length(const struct interleave *interleave, uint64_t *passes)
 {
+    bool all = interleave->spec.rotating;
+    uint32_t shards =
+        all ? source_shard_count(interleave->shared->source) : interleave->shard_count;
     uint64_t total = 0;
-    for (uint32_t i = 0; i < interleave->shard_count; i++) {
-        int64_t count = count_of(interleave, interleave->owned[i]);
+    *passes = all ? interleave->spec.world_size : 1;
+    for (uint32_t i = 0; i < shards; i++) {
+        int64_t count = count_of(interleave, all ? i : interleave->owned[i]);
         if (count < 0)
             return 0;
         total += (uint64_t)count;
@@ -281,12 +322,40 @@ static int fetch_visit(struct interleave *interleave, struct shard_reader **read
     return 0;
 }
 
+static bool is_in_a_lane(const struct interleave *interleave, const struct named_record *named)
+{
+    for (unsigned i = 0; i < interleave->lane_count; i++)
+        if (interleave->lanes[i].pass == named->pass && interleave->lanes[i].shard == named->shard)
+            return true;
+    return false;
+}
+
+/* Shards that are finished are only dipped into, where that can be done. Keeps the rest in order.
+ */
+static int fetch_finished(struct interleave *interleave, struct named_record **wanted,
+                          size_t *count, struct error *err)
+{
+    AUTO_FREE struct named_record **finished = calloc(*count + 1, sizeof(struct named_record *));
+    if (!finished)
+        return fail_memory(err);
+    size_t finished_count = 0, kept = 0;
+    for (size_t i = 0; i < *count; i++)
+        if (!is_in_a_lane(interleave, wanted[i]))
+            finished[finished_count++] = wanted[i];
+    TRY(fetch_by_index(interleave->shared, finished, finished_count, err));
+    for (size_t i = 0; i < *count; i++)
+        if (!wanted[i]->record)
+            wanted[kept++] = wanted[i];
+    *count = kept;
+    return 0;
+}
+
 int interleave_fetch(struct interleave *interleave, struct named_record **wanted, size_t count,
                      struct error *err)
 {
-    int result = 0;
     interleave->dry = false;
     qsort(wanted, count, sizeof(struct named_record *), compare_named);
+    int result = fetch_finished(interleave, wanted, &count, err);
     for (size_t at = 0; result == 0 && at < count;) {
         struct shard_reader *readers[2 * LANES] = { 0 };
         size_t starts[2 * LANES], opened = 0;

@@ -2,7 +2,7 @@
  * pass after pass. Which record comes when depends only on how many each shard has. So where those
  * counts are known, it can run dry, naming records without reading them. */
 #pragma once
-#include "io/shards/shard_reader.h"
+#include "io/shards/fetch.h"
 
 enum { LANES = 4 };
 
@@ -10,12 +10,7 @@ struct sequence_spec {
     uint64_t seed, first_pass;
     uint32_t rank, world_size, shuffle_buffer;
     bool shuffled; /* training; an evaluation goes in source order */
-};
-
-struct named_record {
-    uint64_t pass, number, id;
-    uint32_t shard;
-    struct record *record; /* null after a dry run */
+    bool rotating; /* with each pass, a rank goes on to the next rank's shards */
 };
 
 struct interleave {
@@ -37,13 +32,17 @@ struct interleave {
     uint32_t planned;
 };
 
-/* `room`, `spec` and `hints` are set, and the rest is zero. Call interleave_destroy afterwards. */
+/* Whether ranks that kept their shards would see some samples much more often than others. */
+bool interleave_needs_rotation(const struct source *source, uint32_t world_size);
+/* `shared`, `spec` and `hints` are set, and the rest is zero. Call interleave_destroy afterwards.
+ */
 int interleave_init(struct interleave *interleave, struct error *err);
 void interleave_destroy(struct interleave *interleave);
 void interleave_start_pass(struct interleave *interleave, uint64_t pass);
 int interleave_next(struct interleave *interleave, struct named_record *out, struct error *err);
-/* This rank's records in a pass, or 0 while that isn't known. */
-uint64_t interleave_pass_length(const struct interleave *interleave);
+/* This rank's records in `*passes` passes, after which its shards repeat. 0 while it isn't known.
+ */
+uint64_t interleave_cycle_length(const struct interleave *interleave, uint64_t *passes);
 /* Ends a dry run, and reads the named records. It sorts the list. */
 int interleave_fetch(struct interleave *interleave, struct named_record **wanted, size_t count,
                      struct error *err);

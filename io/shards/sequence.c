@@ -121,16 +121,16 @@ static void empty(struct sequence *sequence)
         record_release(&waiting_at(sequence, --sequence->waiting_count)->record);
 }
 
-/* Jumps to the start of the pass that holds the first read, if the length of a pass is known. */
+/* Jumps to the start of the cycle of passes that holds the first read, if its length is known. */
 static void jump(struct sequence *sequence)
 {
-    uint64_t length = interleave_pass_length(&sequence->interleave);
-    uint64_t passes = length ? sequence->start.first_read / length : 0;
-    if (sequence->read && passes * length <= sequence->read)
+    uint64_t passes, length = interleave_cycle_length(&sequence->interleave, &passes);
+    uint64_t cycles = length ? sequence->start.first_read / length : 0;
+    if (sequence->read && cycles * length <= sequence->read)
         return;
     empty(sequence);
-    sequence->read = passes * length;
-    begin_pass(sequence, sequence->start.spec.first_pass + passes);
+    sequence->read = cycles * length;
+    begin_pass(sequence, sequence->start.spec.first_pass + cycles * passes);
     interleave_start_pass(&sequence->interleave, sequence->pass);
 }
 

@@ -49,10 +49,12 @@ static bool is_found_in_folders(const char *name)
     return false;
 }
 
-int format_find_files(const struct format *row, const char *folder, struct strings *files,
+int format_find_files(const struct source *source, const char *folder, struct strings *files,
                       struct error *err)
 {
+    const struct format *row = source->row;
     if (row && !row->is_named_like)
         return 0;
-    return folder_find_files(folder, row ? row->is_named_like : is_found_in_folders, files, err);
+    return folder_find_files(source, folder, row ? row->is_named_like : is_found_in_folders, files,
+                             err);
 }

@@ -11,5 +11,5 @@ const struct format *format_named(const struct stream_config *config);
 const struct format *format_of_file(const char *path, const uint8_t *start, size_t length);
 /* Appends the files directly in a folder that are named like the format's. With a null `row`, like
  * those of any format that is `found_in_folders`. */
-int format_find_files(const struct format *row, const char *folder, struct strings *files,
+int format_find_files(const struct source *source, const char *folder, struct strings *files,
                       struct error *err);

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/parallel.h"
 #include "base/random.h"
+#include "io/format/published.h"
 #include "io/format/shard.h"
 #include "io/source/splitter.h"
 
@@ -14,6 +15,7 @@ struct indexing {
     struct shard_index *shards;
     struct progress *progress;
     _Atomic int64_t reported_at;
+    const struct published *published; /* or null, where the shards have to be read */
 };
 
 static int count_shard(const struct source *source, const struct input_context *context,
@@ -59,7 +61,10 @@ static void report_progress(struct indexing *indexing, size_t file)
 static int index_and_report(void *argument, size_t file, struct error *err)
 {
     struct indexing *indexing = argument;
-    int result = index_shard(indexing->source, (uint32_t)file, &indexing->shards[file], err);
+    struct shard_index *index = &indexing->shards[file];
+    int result = indexing->published
+                     ? published_read(indexing->published, (uint32_t)file, NULL, index, err)
+                     : index_shard(indexing->source, (uint32_t)file, index, err);
     report_progress(indexing, file);
     return result;
 }
@@ -120,8 +125,18 @@ static int build(struct source *source, struct progress *progress, struct notice
         return fail_memory(err);
     for (size_t file = 0; progress && file < count; file++)
         progress->total_bytes += source->set.files[file].size;
-    struct indexing indexing = { source, shards, progress, now_ns() };
-    int result = parallel_each(count, INDEX_THREADS, index_and_report, &indexing, err);
+    AUTO_PUBLISHED struct published *published = NULL;
+    if (!source->in_shard_order)
+        TRY(published_open(source, &published, err));
+    if (published && !published_has_places(published))
+        published_close(&published);
+    if (source->set.has_urls && !published)
+        log_info("%s: fetching every shard to index it, as there is no " PUBLISHED_NAME
+                 " from `echoctl index` beside them",
+                 source->set.paths.items[0]);
+    struct indexing indexing = { source, shards, progress, now_ns(), published };
+    int result = parallel_each(count, published ? MAX_PARALLEL : INDEX_THREADS, index_and_report,
+                               &indexing, err);
     if (result == 0)
         result = join_shards(source, shards, notices, err);
     for (size_t file = 0; file < count; file++) {
@@ -134,12 +149,13 @@ static int build(struct source *source, struct progress *progress, struct notice
 
 int index_shards(struct source *source, const struct index_options *options, struct error *err)
 {
-    if (options->state_dir && index_file_load(source, options->state_dir))
+    /* Without versions, nothing would show that a saved index has gone stale. */
+    const char *state_dir = source->set.unversioned ? NULL : options->state_dir;
+    if (state_dir && index_file_load(source, state_dir))
         return 0;
     struct notices notices = { 0 };
     int result = build(source, options->progress, &notices, err);
-    if (result == 0 && options->state_dir &&
-        index_file_save(source, &notices, options->state_dir, err) < 0)
+    if (result == 0 && state_dir && index_file_save(source, &notices, state_dir, err) < 0)
         log_warning("%s; the index will be built again next time", err->message);
     notices_add_all(&source->notices, &notices, NULL);
     notices_free(&notices);

@@ -6,6 +6,7 @@
 #include "io/format/files/image_folder.h"
 #include "io/format/folder.h"
 #include "io/format/foreign.h"
+#include "io/format/published.h"
 #include "io/format/shard.h"
 #include "io/source/formats.h"
 #include "io/source/pattern.h"
@@ -84,7 +85,7 @@ static int list_folders(struct source *source, const struct stream_config *confi
 {
     AUTO_STRINGS struct strings files = { 0 };
     for (size_t i = 0; i < roots->count; i++)
-        TRY(format_find_files(source->row, roots->items[i], &files, err));
+        TRY(format_find_files(source, roots->items[i], &files, err));
     int unpacked = files.count && !source->row
                        ? image_folder_beside_shards(source, roots->items[0], &files, err)
                        : 0;
@@ -113,8 +114,8 @@ static int list_paths(struct source *source, const struct stream_config *config,
             return MIN(taken, 0);
     }
     source->row = named;
-    return folder_exists(paths->items[0]) ? list_folders(source, config, paths, err)
-                                          : source_add_locations(source, paths, err);
+    return folder_is(source, paths->items[0]) ? list_folders(source, config, paths, err)
+                                              : source_add_locations(source, paths, err);
 }
 
 static int choose_order(struct source *source, enum read_order order, struct error *err)
@@ -141,6 +142,18 @@ static int choose_order(struct source *source, enum read_order order, struct err
     return 0;
 }
 
+/* The batches are the same in either order, and at random each rank fetches only its own. */
+static int evaluate_by_index(struct source *source, const struct stream_config *config,
+                             struct error *err)
+{
+    AUTO_PUBLISHED struct published *published = NULL;
+    if (config->mode == MODE_EVAL && config->order == ORDER_AUTO && source->in_shard_order)
+        TRY(published_open(source, &published, err));
+    if (published && published_has_places(published))
+        source->in_shard_order = source->unseekable = false;
+    return 0;
+}
+
 static int list(struct source *source, const struct stream_config *config, struct error *err)
 {
     AUTO_STRINGS struct strings paths = { 0 };
@@ -154,6 +167,7 @@ static int list(struct source *source, const struct stream_config *config, struc
     TRY(list_paths(source, config, &paths, err));
     TRY(recognise(source, config->order, err));
     TRY(choose_order(source, config->order, err));
+    TRY(evaluate_by_index(source, config, err));
     if (source->remote && !source->in_shard_order && !source->row->indexes_any_file)
         TRY(storage_measure(&source->set, err));
     return source->classes.count || strings_add_all(&source->classes, &config->classes)
@@ -175,6 +189,8 @@ int source_list_stoppably(const struct stream_config *config, const struct strin
         return fail_memory(err);
     source->label_field = -1;
     int result = fileset_init(&source->set, &config->headers, allow, err);
+    if (result == 0)
+        result = fileset_set_credentials(&source->set, &config->credentials, err);
     source->set.abandoned = abandoned;
     if (result == 0)
         result = (python_is_source(config) ? python_list : list)(source, config, err);

@@ -9,6 +9,7 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "io/storage/access.h"
+#include "io/storage/remote/url.h"
 
 int fileset_init(struct fileset *set, const struct strings *headers, const struct strings *allow,
                  struct error *err)
@@ -29,6 +30,46 @@ int fileset_set_credentials(struct fileset *set, const struct strings *variables
     account_free(set->account);
     set->account = account_new(&set->headers, set->allow, variables);
     return set->account ? 0 : fail_memory(err);
+}
+
+static size_t query_at(const char *location)
+{
+    return url_is_web(location) ? strcspn(location, "?") : strlen(location);
+}
+
+static size_t name_at(const char *location)
+{
+    const char *slash = memrchr(location, '/', query_at(location));
+    return slash ? (size_t)(slash + 1 - location) : 0;
+}
+
+char *fileset_name(const struct fileset *set, uint32_t file)
+{
+    const char *location = fileset_location(set, file);
+    AUTO_FREE char *name =
+        strndup(location + name_at(location), query_at(location) - name_at(location));
+    return !name ? NULL : url_is_web(location) ? url_unescape(name) : strdup(name);
+}
+
+char *fileset_beside(const struct fileset *set, const char *name)
+{
+    const char *first = fileset_location(set, 0);
+    return text_format("%.*s%s%s", (int)name_at(first), first, name, first + query_at(first));
+}
+
+bool fileset_has_one_folder(const struct fileset *set)
+{
+    const char *first = fileset_location(set, 0);
+    /* Where the query picks the file, every name would give the shard itself. */
+    if (first[query_at(first)] &&
+        !memchr(first + name_at(first), '.', query_at(first) - name_at(first)))
+        return false;
+    for (uint32_t file = 0; file < set->paths.count; file++) {
+        const char *location = fileset_location(set, file);
+        if (name_at(location) != name_at(first) || strncmp(location, first, name_at(first)) != 0)
+            return false;
+    }
+    return !location_is_pipe(first);
 }
 
 struct version *fileset_listed_version(const struct fileset *set, const char *location)

@@ -19,6 +19,7 @@ struct stored_file {
 struct fileset_shared {
     pthread_mutex_t catalog_lock;
     struct catalog catalog;
+    struct error listing_failure;
 
     pthread_mutex_t lease_lock;
     int lease; /* on its files in the cache, or -1 */
@@ -59,6 +60,13 @@ static inline const char *fileset_location(const struct fileset *set, uint32_t f
 {
     return (file < set->locations.count ? &set->locations : &set->paths)->items[file];
 }
+
+/* These give new strings, or null when memory runs out: a file's name without its folder or query,
+ * and the location of another file in the first one's folder. */
+char *fileset_name(const struct fileset *set, uint32_t file);
+char *fileset_beside(const struct fileset *set, const char *name);
+/* Whether all files lie in one folder, where side files could describe them. */
+bool fileset_has_one_folder(const struct fileset *set);
 
 /* What a listing has said of the location, as a new version, or null. */
 struct version *fileset_listed_version(const struct fileset *set, const char *location);

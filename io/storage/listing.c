@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/location.h"
 #include "base/text.h"
@@ -148,6 +149,53 @@ bool remote_is_folder(const struct fileset *set, const char *location)
         return true;
     return !strchr(text_base_name(location), '.') && !storage_has_file(set, location) &&
            remote_read_folder(set, location, NULL, NULL, &err) == 0;
+}
+
+static int stat_listed(const struct fileset *set, const char *location, struct stat *status,
+                       struct error *err)
+{
+    const struct catalog *catalog = &set->shared->catalog;
+    bool is_root = protocol_of(location)->root_bytes(location) >= strlen(location);
+    bool slash = text_ends(location, "/");
+    AUTO_FREE char *folder = strndup(location, (size_t)(text_base_name(location) - location)),
+                   *below = text_format("%s%s", location, slash ? "" : "/");
+    if (!folder || !below)
+        return fail_memory(err);
+    if (!is_root && !slash)
+        TRY(cover(set, folder, false, err));
+    const struct version *version = catalog_find(catalog, location);
+    *status = (struct stat){ .st_mode = version ? S_IFREG : S_IFDIR,
+                             .st_size = version ? (off_t)version->size : 0 };
+    if (version)
+        return 0;
+    /* A missing file mustn't cost a request of its own. */
+    if (is_root || !strchr(text_base_name(location), '.'))
+        TRY(cover(set, below, true, err));
+    size_t count;
+    catalog_range(catalog, below, &count);
+    return count ? 0 : -ENOENT;
+}
+
+int storage_stat(const struct fileset *set, const char *location, struct stat *status)
+{
+    struct error err;
+    if (!can_list(location))
+        return stat(location, status);
+    pthread_mutex_lock(&set->shared->catalog_lock);
+    int result = stat_listed(set, location, status, &err);
+    if (result == -ETIMEDOUT)
+        set->shared->listing_failure = err;
+    pthread_mutex_unlock(&set->shared->catalog_lock);
+    errno = -result;
+    return result < 0 ? -1 : 0;
+}
+
+int remote_check_listings(const struct fileset *set, struct error *err)
+{
+    if (!set->shared->listing_failure.code)
+        return 0;
+    *err = set->shared->listing_failure;
+    return error_result(err);
 }
 
 void remote_forget_listings(const struct fileset *set)

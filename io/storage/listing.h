@@ -13,5 +13,11 @@ bool remote_is_folder(const struct fileset *set, const char *location);
  * The first call lists everything below it. Either list may be null. */
 int remote_read_folder(const struct fileset *set, const char *folder, struct strings *files,
                        struct strings *folders, struct error *err);
+/* As stat(2), for a path or a location on such a server, where it gives only the kind and the size.
+ * It lists the location's folder, so that its neighbours cost nothing more. */
+struct stat;
+int storage_stat(const struct fileset *set, const char *location, struct stat *status);
+/* Fails if a server did not answer such a look, whose caller took that for a missing file. */
+int remote_check_listings(const struct fileset *set, struct error *err);
 /* Frees the listings, once the set has all its files. */
 void remote_forget_listings(const struct fileset *set);

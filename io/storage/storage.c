@@ -219,14 +219,21 @@ int storage_read_side_at(const struct fileset *set, const char *location, uint64
     return read_range(&side.ref, offset, length, out, err);
 }
 
-bool storage_has_file(const struct fileset *set, const char *location)
+int storage_find_file(const struct fileset *set, const char *location, struct error *err)
 {
     struct stat status;
     if (location_is_local(location))
         return stat(location, &status) == 0 && !S_ISDIR(status.st_mode);
     AUTO_SIDE struct side side = { 0 };
-    struct error err;
     const struct version *version;
-    return side_init(&side, set, location, &err) == 0 &&
-           object_version(&side.ref, &version, &err) == 0;
+    int result = side_init(&side, set, location, err);
+    if (result == 0)
+        result = blame(&side.ref, object_version(&side.ref, &version, err), err);
+    return result == -ETIMEDOUT || result == -ECANCELED || result == -ENOMEM ? result : result == 0;
+}
+
+bool storage_has_file(const struct fileset *set, const char *location)
+{
+    struct error err;
+    return storage_find_file(set, location, &err) > 0;
 }

@@ -29,5 +29,8 @@ int storage_read_side(const struct fileset *set, const char *location, size_t mo
                       char **bytes, size_t *length, struct error *err);
 int storage_read_side_at(const struct fileset *set, const char *location, uint64_t offset,
                          size_t length, void *out, struct error *err);
-/* A server that refuses to say is taken to have no such file. */
+/* Returns whether it is there. A server that refuses is taken to have no such file, but one that
+ * cannot be reached is an error, since ranks must come to the same answer. */
+int storage_find_file(const struct fileset *set, const char *location, struct error *err);
+/* The same, where an error counts as no file. */
 bool storage_has_file(const struct fileset *set, const char *location);

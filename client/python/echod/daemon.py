@@ -20,12 +20,14 @@ _START_SECONDS = 10
 def start_own(among_ranks: bool) -> str:
     """Returns the runtime directory. Of ranks that race here, the directory's lock picks one."""
     command = [_programs.find("echod"), "--background", "--idle-exit", str(_IDLE_EXIT_SECONDS)]
+    # It will serve other scripts too, which must not get the credentials of this one.
+    environment = {**os.environ, "ECHOD_JOB_CREDENTIALS_ONLY": "1"}
     deadline = time.monotonic() + _START_SECONDS
     while True:
         # It serves all the ranks, and sizes its workers from the cores that it inherits.
         with _cores.of_job() if among_ranks else contextlib.nullcontext():
             started = subprocess.run(
-                command, stdin=subprocess.DEVNULL, capture_output=True, text=True
+                command, stdin=subprocess.DEVNULL, capture_output=True, text=True, env=environment
             )
         try:
             return _native.find_daemon(None)

@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
-from . import _api, _native, _ranks, _source, daemon
+from . import _api, _credentials, _native, _ranks, _source, daemon
 from ._attachment import Attachment, Request
 from .batch import Batch, Unpacker
 from .errors import BadSampleWarning, DataWarning, Error
@@ -46,6 +46,7 @@ def _find_or_create(runtime_dir: str, name: str | None, settings: dict[str, Any]
         return _api.request(runtime_dir, "GET", _api.stream_path(name))
     if "source" in settings:
         _source.complete(settings)
+        _credentials.add_to(settings)
     stream = _api.request(runtime_dir, "POST", "/v1/streams", {**settings, "name": name})
     if stream["info"].get("files_changed"):
         warnings.warn(

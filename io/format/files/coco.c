@@ -5,6 +5,7 @@
 #include "io/format/files/companions.h"
 #include "io/format/files/sample_files.h"
 #include "io/format/folder.h"
+#include "io/storage/storage.h"
 
 /* How many images are looked for, before a folder is given up. */
 enum { TRIED_IMAGES = 16 };
@@ -31,15 +32,16 @@ static enum likeness sniff(const char *path, const uint8_t *start, size_t length
 static int list(struct source *source, const struct stream_config *config,
                 const struct strings *paths, struct error *err)
 {
-    if (paths->count != 2 || folder_exists(paths->items[0]) == folder_exists(paths->items[1]))
+    if (paths->count != 2 ||
+        folder_is(source, paths->items[0]) == folder_is(source, paths->items[1]))
         return 0;
-    size_t folder = folder_exists(paths->items[1]);
+    size_t folder = folder_is(source, paths->items[1]);
     if (config->format != source->row->id && !is_named_like(paths->items[!folder]))
         return 0;
     struct coco *coco = source->state = calloc(1, sizeof *coco);
     if (!coco || !(coco->folder = strdup(paths->items[folder])))
         return fail_memory(err);
-    TRY(source_add_path(source, paths->items[!folder], -1, err));
+    TRY(source_add_locations(source, &(struct strings){ &paths->items[!folder], 1, 1 }, err));
     return 1;
 }
 
@@ -77,9 +79,17 @@ static int try_places(const struct source *source, size_t tried, struct error *e
     const char *name = text_base_name(coco->annotations), *bar = strrchr(name, '_'),
                *split = bar ? bar + 1 : name;
     for (size_t i = 0; i < COUNT_OF(places); i++) {
+        const char *place = places[i].path, *end = name;
+        /* A server takes ".." for a name. */
+        if (*coco->annotations != '/' && text_begins(place, "..") && end > coco->annotations) {
+            place += place[2] ? 3 : 2;
+            for (end--; end > coco->annotations && end[-1] != '/';)
+                end--;
+            end -= !*place && !places[i].then_split && end > coco->annotations;
+        }
         char *folder =
-            text_format("%.*s%s%.*s", (int)(name - coco->annotations), coco->annotations,
-                        places[i].path, places[i].then_split ? (int)strcspn(split, ".") : 0, split);
+            text_format("%.*s%s%.*s", (int)(end - coco->annotations), coco->annotations, place,
+                        places[i].then_split ? (int)strcspn(split, ".") : 0, split);
         if (!folder)
             return fail_memory(err);
         if (has_images(source, folder, tried)) {
@@ -179,7 +189,7 @@ static int read_index(struct source *source, struct stream_config *config,
     if (!coco || !(coco->annotations = strdup(source->set.paths.items[0])) ||
         (!coco->folder && *config->root && !(coco->folder = strdup(config->root))))
         return fail_memory(err);
-    AUTO_CLOSE int fd = fileset_open(&source->set, coco->annotations, err);
+    AUTO_CLOSE int fd = storage_open_side(&source->set, coco->annotations, SIZE_MAX, err);
     TRY(fd);
     if (coco_file_read(&coco->file, source, fd, err) < 0)
         return fail(err, err->code, "%s: %s", coco->annotations, err->message);

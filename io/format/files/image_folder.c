@@ -80,7 +80,7 @@ static int read_root(struct listing *listing, const char *root, struct strings *
                      struct strings *files, struct error *err)
 {
     AUTO_CONTENTS struct folder_contents contents = { 0 };
-    TRY(folder_read(root, NULL, &contents, err));
+    TRY(folder_read_any(listing->source, root, NULL, &contents, err));
     if (contents.hidden_folders.count)
         notices_add(&listing->source->notices, HIDDEN_FOLDERS, contents.hidden_folders.count, "%s",
                     contents.hidden_folders.items[0]);
@@ -98,7 +98,7 @@ static int add_class(struct listing *listing, const char *name, int32_t label, s
         AUTO_FREE char *folder = folder_join(listing->roots->items[i], name);
         if (!folder)
             return fail_memory(err);
-        if (access(folder, F_OK) == 0 || errno != ENOENT)
+        if (folder_finds(listing->source, folder) || errno != ENOENT)
             TRY(folder_walk(listing->source, folder, &listing->source->notices, &files, err));
         TRY(add_files(listing, &files, label, err));
     }
@@ -182,7 +182,8 @@ static int compare_with_training(struct source *source, const char *root, struct
 {
     AUTO_CONTENTS struct folder_contents training = { 0 };
     AUTO_FREE char *above = folder_above(root), *path = above ? folder_join(above, "train") : NULL;
-    if (!folder_has(source, path) || folder_read(path, folder_is_image_name, &training, err) < 0)
+    if (!folder_has(source, path) ||
+        folder_read_any(source, path, folder_is_image_name, &training, err) < 0)
         return 0;
     AUTO_STRINGS struct strings names = { 0 };
     for (size_t i = 0; i < training.folders.count; i++)
@@ -269,7 +270,7 @@ static bool has_images(const struct source *source, const char *folder, unsigned
     struct error err;
     AUTO_CONTENTS struct folder_contents contents = { 0 };
     return folder_has(source, folder) &&
-           folder_read(folder, folder_is_image_name, &contents, &err) == 0 &&
+           folder_read_any(source, folder, folder_is_image_name, &contents, &err) == 0 &&
            (contents.files.count || (depth && contents.folders.count &&
                                      has_images(source, contents.folders.items[0], depth - 1)));
 }
@@ -278,9 +279,7 @@ int image_folder_beside_shards(struct source *source, const char *root,
                                const struct strings *shards, struct error *err)
 {
     AUTO_CONTENTS struct folder_contents contents = { 0 };
-    if (*root != '/')
-        return 0;
-    TRY(folder_read(root, folder_is_image_name, &contents, err));
+    TRY(folder_read_any(source, root, folder_is_image_name, &contents, err));
     size_t pictured = 0, unpacked = 0;
     const char *first = NULL;
     for (size_t i = 0; i < contents.folders.count; i++)

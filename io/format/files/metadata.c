@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "io/format/folder.h"
+#include "io/storage/storage.h"
 
 int metadata_find(struct source *source, const char *folder, struct strings *files,
                   struct error *err)
@@ -15,7 +16,7 @@ int metadata_find(struct source *source, const char *folder, struct strings *fil
             return fail_memory(err);
         if (!folder_has(source, path))
             continue;
-        AUTO_CLOSE int fd = fileset_open(&source->set, path, err);
+        AUTO_CLOSE int fd = storage_open_side(&source->set, path, SIZE_MAX, err);
         TRY(fd);
         ssize_t length = read(fd, start, sizeof start);
         /* A file that isn't UTF-8 is taken too, so that its fault is named. */

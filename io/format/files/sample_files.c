@@ -6,6 +6,7 @@
 #include "io/sample/convert.h"
 #include "io/sample/json_value.h"
 #include "io/storage/access.h"
+#include "io/storage/listing.h"
 
 int sample_files_add_missing(struct source *source, const char *path, int32_t label,
                              struct error *err)
@@ -19,7 +20,7 @@ int sample_files_add(struct source *source, const char *path, int32_t label, str
 {
     struct stat status;
     TRY(access_check(source->set.allow, path, err));
-    bool found = stat(path, &status) == 0;
+    bool found = storage_stat(&source->set, path, &status) == 0;
     if (!found && errno != ENOENT && errno != ENOTDIR && errno != ENAMETOOLONG && errno != ELOOP)
         return fileset_fail_access(path, errno, err);
     return found && S_ISREG(status.st_mode) ? source_add_file(source, path, &status, label, err)
@@ -36,6 +37,7 @@ void sample_files_start_over(struct source *source, struct strings *paths)
 
 int sample_files_count(struct source *source, const char *lister, struct error *err)
 {
+    TRY(remote_check_listings(&source->set, err));
     TRY(source_count_files(source, err));
     uint64_t missing = 0;
     for (size_t file = 0; file < source->set.paths.count; file += source->files_per_sample) {

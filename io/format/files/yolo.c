@@ -10,6 +10,7 @@
 #include "io/format/files/sample_files.h"
 #include "io/format/files/yolo_yaml.h"
 #include "io/format/folder.h"
+#include "io/storage/storage.h"
 
 #define MAX_LIST_BYTES (1024 * MIB)
 #define LABELS_FROM "txt"
@@ -64,7 +65,8 @@ static int add_image(struct source *source, const char *image, struct error *err
         return fail_memory(err);
     TRY(sample_files_add(source, image, -1, err));
     return sample_files_add(
-        source, access(labels, F_OK) < 0 && access(beside, F_OK) == 0 ? beside : labels, -1, err);
+        source, !folder_finds(source, labels) && folder_finds(source, beside) ? beside : labels, -1,
+        err);
 }
 
 static int add_folder(struct source *source, const char *folder, struct error *err)
@@ -83,7 +85,7 @@ static int read_lines(const struct source *source, const char *path, struct stri
 {
     AUTO_FREE char *text = NULL;
     size_t length;
-    AUTO_CLOSE int fd = fileset_open(&source->set, path, err);
+    AUTO_CLOSE int fd = storage_open_side(&source->set, path, SIZE_MAX, err);
     TRY(fd);
     if (file_read_all(fd, MAX_LIST_BYTES, &text, &length, err) < 0)
         return fail(err, err->code, "%s: %s", path, err->message);
@@ -170,7 +172,8 @@ static int add_split(struct source *source, const struct stream_config *config,
                         "%.300s: its \"%s\", %.200s, is not in %.300s; mend it, or give the folder "
                         "where it starts as \"root\"",
                         yaml_path, key, entry, base ? base : yolo->home);
-        TRY(folder_exists(path) ? add_folder(source, path, err) : add_listed(source, path, err));
+        TRY(folder_is(source, path) ? add_folder(source, path, err)
+                                    : add_listed(source, path, err));
     }
     return 0;
 }
@@ -178,7 +181,7 @@ static int add_split(struct source *source, const struct stream_config *config,
 static int read_yaml(struct source *source, const char *path, struct error *err)
 {
     struct yolo *yolo = source->state;
-    AUTO_CLOSE int fd = fileset_open(&source->set, path, err);
+    AUTO_CLOSE int fd = storage_open_side(&source->set, path, SIZE_MAX, err);
     TRY(fd);
     if (!(yolo->home = folder_above(path)))
         return fail_memory(err);
@@ -229,7 +232,7 @@ static bool has_text_files(const struct source *source, const char *folder, unsi
 {
     struct error err;
     AUTO_CONTENTS struct folder_contents contents = { 0 };
-    if (!folder_has(source, folder) || folder_read(folder, NULL, &contents, &err) < 0)
+    if (!folder_has(source, folder) || folder_read_any(source, folder, NULL, &contents, &err) < 0)
         return false;
     size_t texts = 0;
     for (size_t i = 0; i < contents.files.count; i++)
@@ -283,7 +286,7 @@ static int list(struct source *source, const struct stream_config *config,
                 const struct strings *paths, struct error *err)
 {
     const char *first = paths->items[0];
-    bool named = config->format == source->row->id, is_folder = folder_exists(first);
+    bool named = config->format == source->row->id, is_folder = folder_is(source, first);
     if (is_folder ? !named && !is_laid_out_like_yolo(source, config, first)
                   : !is_yaml(first) || *first != '/' || paths->count > 1)
         return named ? fail(err, EINVAL, "source: YOLO data is one local YAML file, or folders")

@@ -103,7 +103,10 @@ static bool hides(const struct account *account, const char *variable)
     /* The daemon's endpoint for S3 would otherwise beat the job's general one. */
     bool outranked =
         text_begins(variable, "AWS_ENDPOINT_URL_") && find(&account->variables, "AWS_ENDPOINT_URL");
-    return outranked || (account->own_identity && is_among(variable, identity));
+    bool another_scripts = account->variables.count && getenv("ECHOD_JOB_CREDENTIALS_ONLY") &&
+                           (text_begins(variable, "AWS_") || text_begins(variable, "HF_") ||
+                            text_begins(variable, "ECHOD_AWS_"));
+    return outranked || another_scripts || (account->own_identity && is_among(variable, identity));
 }
 
 const char *account_variable(const struct account *account, const char *name)

@@ -41,11 +41,11 @@ int retry_wait(struct retry *retry, int64_t asked_ns, struct error *err)
     if (retry->failures == retry->most_attempts)
         return error_result(err);
     if (retry->patience_ns && asked_ns > retry->patience_ns)
-        return fail(err, EIO, "%s, and asks for a pause of %jd seconds", err->message,
+        return fail(err, ETIMEDOUT, "%s, and asks for a pause of %jd seconds", err->message,
                     (intmax_t)(asked_ns / SECOND));
     if (retry->patience_ns && spent > retry->patience_ns)
-        return fail(err, EIO, "%s (tried %u times in %d seconds)", err->message, retry->failures,
-                    (int)(spent / SECOND));
+        return fail(err, ETIMEDOUT, "%s (tried %u times in %d seconds)", err->message,
+                    retry->failures, (int)(spent / SECOND));
     if (retry->shown && (!retry->warned_at || now - retry->warned_at > REMINDER_NS) &&
         may_warn(now)) {
         retry->warned_at = now;

@@ -210,6 +210,8 @@ def test_an_allow_list_can_cover_the_hosts_of_a_domain(root, tmp_path):
     ("source", "message"),
     [
         ("s3:///a.tar", "write s3://BUCKET/KEY"),
+        ("s3://*/a.tar", "cannot stand for buckets"),
+        ("hf://owner/name/a.tar", "write it as hf://datasets/OWNER/NAME"),
         ("{url}/*.tar", "use a range"),
     ],
 )

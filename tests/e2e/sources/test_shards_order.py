@@ -146,7 +146,7 @@ def test_a_resume_reads_only_the_shards_that_it_needs(tmp_path):
             server.requests.clear()
             loader.load_state_dict({**state, "step": 240})
             next(loader)
-            assert 4 <= len(server.requests) <= 24
+            assert 4 <= len({name for name, _ in server.requests if name.endswith(".tar")}) <= 24
 
 
 def test_a_new_world_size_starts_a_new_pass(daemon, streamed):
@@ -216,8 +216,7 @@ def test_commands_that_fail(daemon, small, tmp_path):
     assert [int(i) for batch in daemon.loader(source=flaky, **settings) for i in batch.ids] == list(
         range(68)
     )
-    with pytest.raises(echod.Error, match="epoch_steps: this source's samples can't be counted"):
-        daemon.loader(source=f"pipe:cat {shard}", augment=CROP_AND_FLIP)
+    assert len(daemon.loader(source=f"pipe:cat {shard}", augment=CROP_AND_FLIP, batch_size=4)) == 17
 
 
 @pytest.mark.parametrize("sorted_by_class", [True, False])

@@ -1,0 +1,149 @@
+"""Photos from S3 with latency: echod beside LitData and Mosaic Streaming, each on its own format.
+
+The server is on loopback, and waits before each reply. Every loader makes one pass with an empty
+cache, and another in a new process with the cache that the first has left.
+"""
+
+import argparse
+import contextlib
+import http.server
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+from common import find_photos
+from harness import Daemon, echoctl, write_shards
+from object_stores import KEYS
+from servers import Handler
+
+BATCH, SHARD_BYTES = 32, 32 << 20
+
+
+class Store(Handler):
+    """Sends from the page cache, so that it takes little of the loaders' cores."""
+
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self):
+        time.sleep(self.server.latency)
+        path = Path(self.server.root, self.path.split("?")[0][1:])
+        if not path.is_file():
+            return self.answer(404, Content_Length=0)
+        size, headers = path.stat().st_size, {"Last_Modified": self.date_time_string(0)}
+        first, last = (self.headers["Range"] or "bytes=0-")[6:].split("-")
+        start, end = int(first), min(int(last or size) + 1, size)
+        if self.headers["Range"]:
+            headers["Content_Range"] = f"bytes {start}-{end - 1}/{size}"
+        status = 206 if self.headers["Range"] else 200
+        with contextlib.suppress(ConnectionError), path.open("rb") as file:
+            self.answer(status, Content_Length=end - start, ETag=f'"{size}"', **headers)
+            if self.command == "GET":
+                self.server.sent.append(self.connection.sendfile(file, start, end - start))
+        return None
+
+    do_HEAD = do_GET
+
+
+class Server(http.server.ThreadingHTTPServer):
+    request_queue_size = 1024
+
+    def handle_error(self, *arguments):
+        """Loaders drop their connections when they end."""
+
+
+def confine(url, closed):
+    """Static keys, no metadata service, no check for updates, and any other host out of reach."""
+    for name in [name for name in os.environ if name.upper().startswith("AWS_")]:
+        del os.environ[name]
+    proxy = f"http://127.0.0.1:{closed.getsockname()[1]}"
+    for name, value in {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "127.0.0.1"}.items():
+        os.environ[name] = os.environ[name.upper()] = value
+    os.environ.update(KEYS, AWS_ENDPOINT_URL=url, S3_ENDPOINT_URL=url, AWS_ALLOW_HTTP="true")
+    os.environ.update(AWS_REGION="us-east-1", AWS_DEFAULT_REGION="us-east-1")
+    os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
+    os.environ.update(AWS_EC2_METADATA_DISABLED="true", LITDATA_DISABLE_VERSION_CHECK="1")
+    os.environ.update(HF_HUB_OFFLINE="1")
+
+
+def run_echod(source, cache, **settings):
+    augment = [{"op": "random_resized_crop", "size": 224}, {"op": "flip"}]
+    start = time.perf_counter()
+    with Daemon("--cache-dir", cache) as daemon:
+        loader = daemon.loader(source=source, batch_size=BATCH, augment=augment, echo=1, **settings)
+        times = [time.perf_counter() - start for _ in loader]
+    return {"first": times[0], "rate": BATCH * len(times) / times[-1]}
+
+
+def run_peer(python, *arguments):
+    command = [python, Path(__file__).with_name("remote_peers.py"), *map(str, arguments)]
+    done = subprocess.run(command, stdout=subprocess.PIPE, check=True, text=True)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def prepare(options, bucket):
+    photos = find_photos(options.photos)
+    photos = [photos[i % len(photos)] for i in range(options.samples)]
+    count = -(-sum(path.stat().st_size for path in photos) // SHARD_BYTES)
+    if not (bucket / "tar").exists():
+        (bucket / "tar").mkdir(parents=True)
+        samples = [(f"{i:06}", {"jpg": p.read_bytes(), "cls": b"0"}) for i, p in enumerate(photos)]
+        write_shards(bucket / "tar", samples, count)
+        echoctl("index", bucket / "tar")
+    (bucket / "photos.json").write_text(json.dumps([str(path) for path in photos]))
+    for peer in options.peers:
+        if not (bucket / peer).exists():
+            run_peer(options.python, peer, "write", bucket / "photos.json", bucket / peer)
+    return f"/tar/part-{{0000..{count - 1:04}}}.tar"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photos")
+    parser.add_argument("--python", help="of an environment with litdata and mosaicml-streaming")
+    parser.add_argument("--samples", type=int, default=4096)
+    parser.add_argument("--latency", type=float, default=0.05)
+    parser.add_argument("--keep", help="a folder for the converted data, which later runs reuse")
+    parser.add_argument("--prepare-only", action="store_true")
+    options = parser.parse_args()
+    options.peers = ["litdata", "mosaic"] if options.python else []
+    with tempfile.TemporaryDirectory() as scratch, socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        server = Server(("127.0.0.1", 0), Store)
+        server.root, server.latency, server.sent = options.keep or scratch, options.latency, []
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        confine(f"http://127.0.0.1:{server.server_port}", closed)
+        bucket = Path(server.root, "bucket")
+        shards = prepare(options, bucket)
+        if options.prepare_only:
+            return
+        loaders = {
+            "echod, local disk": lambda cache: run_echod(
+                f"{bucket}{shards}", cache, order="shards"
+            ),
+            "echod": lambda cache: run_echod(f"s3://bucket{shards}", cache),
+            "echod, global": lambda cache: run_echod(f"s3://bucket{shards}", cache, order="global"),
+        }
+        for peer in options.peers:
+            loaders[peer] = lambda cache, peer=peer: run_peer(
+                options.python, peer, "read", f"s3://bucket/{peer}", cache
+            )
+        for number, (name, run) in enumerate(loaders.items()):
+            for state in ("cold", "warm"):
+                server.sent.clear()
+                result = run(Path(scratch, f"cache{number}"))
+                print(
+                    f"{name:18} {state} {result['rate']:6.0f} photos/s, first batch after "
+                    f"{result['first']:.2f} s, {sum(server.sent) / 1e6:7.3f} MB fetched",
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,15 @@
+/* How many samples make an epoch of shards that are too costly to count. The answer depends only on
+ * the data, so every rank on every machine comes to the same. */
+#pragma once
+#include "io/format/source_data.h"
+
+struct epoch_size {
+    uint64_t samples;
+    const char *from; /* a side file's name, or "estimate" */
+};
+
+/* Takes the shards' counts from a published index, if there is one. Leaves `size` alone otherwise.
+ */
+int epoch_read_published(struct source *source, struct epoch_size *size, struct error *err);
+/* Looks in the side files that other tools write, and else reads a little and estimates. */
+int epoch_find_size(const struct source *source, struct epoch_size *size, struct error *err);
