@@ -11,7 +11,9 @@ from torchvision.datasets import ImageFolder
 from harness import Daemon, encode, picture, rows_of, write_shard
 from image_files import bmp, image_files, png_with_filters
 
-pytestmark = pytest.mark.filterwarnings("ignore::echod.BadSampleWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::echod.BadSampleWarning", "ignore::echod.DataWarning"
+)
 
 FILES = image_files()
 SIDE = 48

@@ -15,20 +15,32 @@ def fields(draft=True, **options):
     return {"image": {"as": "image", "draft": draft, **options}}
 
 
-@pytest.mark.parametrize("coding", [{"subsampling": 0}, {"subsampling": 1}, {}, {"progressive": True}])
+@pytest.mark.parametrize(
+    "coding", [{"subsampling": 0}, {"subsampling": 1}, {}, {"progressive": True}]
+)
 def test_a_draft_is_pillows_while_twice_the_output(daemon, tmp_path, coding):
     exif = Image.Exif()
     exif[0x112] = 6
     data = encode(PHOTO, quality=95, exif=exif, **coding)
     source = write_shard(tmp_path / "a.tar", [("a", {"jpg": data})])
-    for side, scale, upright in [(84, 1, False), (83, 2, False), (41, 4, True), (21, 4, False), (9, 8, False)]:
+    for side, scale, upright in [
+        (84, 1, False),
+        (83, 2, False),
+        (41, 4, True),
+        (21, 4, False),
+        (9, 8, False),
+    ]:
         image = Image.open(io.BytesIO(data))
         image.draft("RGB", (PHOTO.width // scale, PHOTO.height // scale))
         assert image.width == -(-PHOTO.width // scale)
         image = ImageOps.exif_transpose(image) if upright else image
         resize = {"op": "resize", "size": [side, side]}
-        (batch,) = daemon.loader(source=source, mode="eval", fields=fields(exif=upright), augment=[resize])
-        difference = np.abs(batch["image"][0].astype(int) - image.resize((side, side), Image.BILINEAR))
+        (batch,) = daemon.loader(
+            source=source, mode="eval", fields=fields(exif=upright), augment=[resize]
+        )
+        difference = np.abs(
+            batch["image"][0].astype(int) - image.resize((side, side), Image.BILINEAR)
+        )
         assert difference.max() <= 1, side
         assert difference.mean() < 0.05, side
 
@@ -48,7 +60,9 @@ def test_drafts_show_the_same_crops_and_leave_masks_alone(daemon, crops):
         take(daemon.loader(**crops, echo=3, fields={**fields(draft), "mask": {"as": "mask"}}), 20)
         for draft in (False, True)
     )
-    differences = np.concatenate([np.abs(a["image"].astype(int) - b["image"]) for a, b in zip(plain, drafted)])
+    differences = np.concatenate(
+        [np.abs(a["image"].astype(int) - b["image"]) for a, b in zip(plain, drafted)]
+    )
     assert 0.5 < differences.any((1, 2, 3)).mean() < 1
     assert differences.mean((1, 2, 3)).max() < 3
     assert all(np.array_equal(a["mask"], b["mask"]) for a, b in zip(plain, drafted))

@@ -54,7 +54,8 @@ def test_torch_gets_a_list_of_images(daemon, photos, dtype):
 
 
 def test_ragged_images_are_reported_and_previewed(daemon, photos):
-    daemon.put("s", **photos, augment=[{"op": "resize", "size": 30}])
+    fields = daemon.put("s", **photos, augment=[{"op": "resize", "size": 30}])["info"]["fields"]
+    assert [each["shape"] for each in fields.values()] == [[None, None, 3], [None, None]]
     samples = daemon.call("GET", "/v1/streams/s/preview")["samples"]
     sizes = {(use["width"], use["height"]) for each in samples for use in each["uses"]}
     assert len(sizes) > 3
