@@ -127,6 +127,9 @@ static int advance(struct echod_trainer *trainer)
     result = session_greet(attempt->session, &request, attempt->state);
     if (result == -ENOENT && !attempt->post)
         return begin_post(trainer);
+    /* The daemon that made the stream has been replaced in its turn. */
+    if (result == -ENOENT)
+        return client_fail(ECONNRESET, "the daemon has gone away; see its log");
     if (result == 0) {
         trainer_adopt(trainer, attempt->session);
         attempt->session = NULL;

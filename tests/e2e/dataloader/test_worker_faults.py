@@ -221,7 +221,7 @@ def test_killed_workers_and_daemons_change_no_batch(seed, tmp_path):
     finally:
         for timer in timers:
             timer.join()
-        pids = workers_of(loader)
+        pids = workers_of(loader) if loader._run else []
         loader.close()
         own.__exit__()
     assert got == want
