@@ -302,6 +302,16 @@ def test_an_iterable_begins_to_echo_in_mid_pass(workers):
     assert 300 < len(first) < 360
 
 
+def test_an_iterable_stops_echoing_in_mid_pass_while_an_old_epoch_is_held():
+    loader = DataLoader(Counting(200), 4, echo={"factor": 2, "buffer": 4})
+    loader.retune(1, step=20)
+    old = iter(loader)
+    next(old)
+    items = torch.cat(list(loader)).tolist()
+    assert sorted(set(items)) == list(range(200))
+    assert items[-100:] == list(range(100, 200))
+
+
 def test_what_memory_lacks_is_made_again_and_an_iterable_is_held_back():
     large = lambda index: (index, torch.rand(100_000))  # noqa: E731
     arguments = {"batch_size": 2, "num_workers": 1, "seed": 3, "per_use": lambda s: s[1][:9] + s[0]}

@@ -348,6 +348,9 @@ class Epoch:
     def __len__(self) -> int:
         return len(self._loader)
 
+    def __bool__(self) -> bool:
+        return True  # not by its length, which an iterable may lack
+
     def _set_aside(self) -> None:
         loader, run, self._run = self._loader, self._run, None
         if run is None or run is not loader._run:

@@ -224,6 +224,9 @@ class IteratedFeeder:
         if planned.plain and not self._at.queued:
             self._made += 1
             return self._chunk_step(planned)
+        if planned.plain:
+            reads = range(planned.first_read, planned.first_read + planned.fresh)
+            planned = planned._replace(rows=[(read, 0, 1, 0) for read in reads])
         step = None
         # The replies to chunks that were steps have to be noted first.
         if self._at.queued or self._made == self._handed:
