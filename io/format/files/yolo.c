@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/file.h"
+#include "base/invariant.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "io/format/columns.h"
@@ -194,6 +195,7 @@ static int read_yaml(struct source *source, const char *path, struct error *err)
 static int find_names(struct source *source, const char *folder, struct error *err)
 {
     struct yolo *yolo = source->state;
+    ASSERT(yolo->folders.items);
     AUTO_FREE char *above = strdup(folder), *yaml = NULL,
                    *labels =
                        under_labels(yolo->folders.items[0], strlen(yolo->folders.items[0]), "");
