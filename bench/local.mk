@@ -34,6 +34,14 @@ bench-dataloader: all
 
 .PHONY: bench-dataloader
 
+bench-parquet: all
+	$(IN_TREE) $(srcdir)/bench/parquet.py "$$DATA" $(BENCH_FLAGS)
+
+bench-tokens: all
+	$(IN_TREE) $(srcdir)/bench/tokens_at_scale.py
+
+.PHONY: bench-parquet bench-tokens
+
 bench-sources: all
 	$(IN_TREE) $(srcdir)/bench/sources.py $(BENCH_FLAGS)
 

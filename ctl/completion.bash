@@ -3,7 +3,7 @@
 
 _echoctl() {
     local word=${COMP_WORDS[COMP_CWORD]} before=${COMP_WORDS[COMP_CWORD - 1]} choices name
-    local settings='--augment --batch-size --classes --dtype --echo --epoch-steps --fields --format
+    local settings='--augment --batch-size --classes --documents --dtype --echo --epoch-steps --fields --format
         --headers --mode --on-error --order --read-limit --seed --sequence-length --shared
         --shuffle-buffer'
     COMPREPLY=()
@@ -26,7 +26,7 @@ _echoctl() {
         case $before in
         --at) choices='after_read after_decode after_crop after_augment after_batch auto' ;;
         --augment) choices='imagenet cifar ssd' ;;
-        --format) choices='webdataset tfrecord folder tokens coco' ;;
+        --format) choices='webdataset tfrecord folder tokens coco parquet' ;;
         --mode) choices='train eval' ;;
         --order) choices='global shards' ;;
         --schedule) choices='spaced shuffle' ;;
