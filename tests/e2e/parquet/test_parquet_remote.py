@@ -8,7 +8,7 @@ import pytest
 
 import echod
 from harness import CROP_AND_FLIP, Daemon, digests, jpeg, take
-from object_stores import isolated, real_s3  # noqa: F401
+from object_stores import hub, isolated, real_s3  # noqa: F401
 from parquet_files import labelled_photos, read_column, write
 from servers import scripted
 
@@ -37,12 +37,28 @@ def send(request):
     request.send_bytes((request.server.root / request.name).read_bytes(), ETag='"1"')
 
 
-@pytest.mark.parametrize("order", ["shards"])
+@pytest.mark.threaded
+def test_the_hub_gives_the_batches_of_a_local_copy(root, wanted):
+    with hub(root, "secret") as server:
+        env = {"HF_ENDPOINT": server.url, "HF_TOKEN": "secret"}
+        with Daemon(env=env) as daemon:
+            with pytest.raises(echod.Error, match="several splits") as caught:
+                daemon.loader(source="hf://datasets/owner/name", **SETTINGS)
+            source = re.search(r'as in "(.*)"', str(caught.value))[1]
+            with daemon.loader(source=source, **SETTINGS) as loader:
+                assert (loader.classes[:2], len(loader)) == (["a", "b"], 10)
+                assert digests(loader, 20) == wanted["shards"][:20]
+                state = loader.state_dict()
+    with Daemon() as daemon:
+        loader = daemon.loader(source=f"{root}/data/train*", order="shards", **SETTINGS)
+        loader.load_state_dict(state)
+        assert digests(loader, 10) == wanted["shards"][20:]
+
+
+@pytest.mark.parametrize("order", ["shards", "global"])
 def test_s3_gives_them_in_either_order(root, wanted, order):
     with real_s3(root.parent) as env, Daemon(env=env) as daemon:
-        loader = daemon.loader(
-            source="s3://bucket/data/train-{0..1}.parquet", order=order, **SETTINGS
-        )
+        loader = daemon.loader(source="s3://bucket/data/train*", order=order, **SETTINGS)
         assert digests(loader, 30) == wanted[order]
 
 
