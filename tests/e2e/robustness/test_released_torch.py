@@ -71,13 +71,20 @@ def observe(loader):
     return {
         "lengths": [len(loader), len(loader.dataset), len(loader.sampler), loader.batch_size],
         "classes": loader.dataset.classes,
-        "others": f"{loader.drop_last} {loader.batch_sampler} {loader.device} {loader.dtype}",
+        "others": f"{loader.drop_last} {loader.device} {loader.dtype}",
         "epoch": describe_epoch(loader),
     }
 
 
 def load(release):
-    return json.loads((release / "torch.json").read_text())
+    """With the two changes since 0.1.0 that the changelog lists, both for frameworks' sake."""
+    kept = json.loads((release / "torch.json").read_text())
+    for run in kept["runs"] if release.name == "0.1.0" else ():
+        settings, seen = run["settings"], run["seen"]
+        seen["others"] = seen["others"].replace(" None ", " ")  # batch_sampler, which is now one
+        if settings.get("mode") == "eval":  # len(sampler) is now the longest rank's
+            seen["lengths"][2] = -(-seen["lengths"][1] // settings.get("world_size", 1))
+    return kept
 
 
 @each_release
