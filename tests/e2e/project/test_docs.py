@@ -18,7 +18,17 @@ MAKEFILES = [
 FOLDERS = {"debian", "docs", "systemd", ".ci", *(mk.parts[len(ROOT.parts)] for mk in MAKEFILES)}
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.S | re.M)
 # Those of other programs that the manual shows.
-FOREIGN_FLAGS = {"cflags", "libs", "ntasks", "pty", "quiet", "sort", "unix-socket", "user"}
+FOREIGN_FLAGS = {
+    "cflags",
+    "libs",
+    "ntasks",
+    "profile",
+    "pty",
+    "quiet",
+    "sort",
+    "unix-socket",
+    "user",
+}
 
 
 def texts(*patterns):
