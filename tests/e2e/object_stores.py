@@ -1,6 +1,7 @@
 """S3 and the Hugging Face hub on loopback: a real server, and mocks that can misbehave."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -76,8 +77,20 @@ def refuse(request, status, code, **headers):
     request.say(status, '<?xml version="1.0"?>\n' + body, **headers)
 
 
+@functools.lru_cache(64)
+def _load(path, changed_at, size):
+    data = path.read_bytes()
+    return data, hashlib.md5(data).hexdigest()
+
+
+def load(path):
+    """A file's bytes and its tag, which thousands of ranged requests may ask for."""
+    status = path.stat()
+    return _load(path, status.st_ctime_ns, status.st_size)
+
+
 def tag_of(path):
-    return hashlib.md5(path.read_bytes()).hexdigest()
+    return load(path)[1]
 
 
 def files_under(folder):
@@ -110,8 +123,8 @@ def serve_s3(request, most=None):
     elif query:
         list_bucket(request, root / path, dict(urllib.parse.parse_qsl(query, True)))
     elif (root / path).is_file():
-        data = (root / path).read_bytes()
-        request.send_bytes(data, most, ETag=f'"{hashlib.md5(data).hexdigest()}"')
+        data, tag = load(root / path)
+        request.send_bytes(data, most, ETag=f'"{tag}"')
     else:
         refuse(request, 404, "NoSuchKey")
 

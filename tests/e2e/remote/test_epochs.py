@@ -167,6 +167,7 @@ def test_a_resume_fetches_its_buffer_and_the_shards_in_progress(server):
     assert share_fetched(server) < (4 * 200 + 2 * 64) / 2400
 
 
+@pytest.mark.heavy
 def test_evaluation_ranks_fetch_only_their_own_samples(daemon, server):
     source = write(server.folder, [250] * 8, 40_000)
     echoctl("index", server.folder)

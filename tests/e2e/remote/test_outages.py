@@ -39,9 +39,6 @@ def run(seed, data, folder, fired):
     root, wanted = data
     draw, order = random.Random(seed), seed % 2
     at = {fault: draw.randrange(STEPS // 2) for fault in FAULTS if draw.random() < 0.5}
-    # A daemon that starts after a change cannot know what came before.
-    if "change" in at and "kill" in at:
-        at["change"] = max(at["change"], at["kill"] + 1)
     token, keys = ["0"], folder / f"keys{seed}"
 
     def write_keys():
@@ -82,12 +79,15 @@ def run(seed, data, folder, fired):
                     if at.get("kill") == step:
                         fired["kill"] += 1
                         daemon.kill()
+                        server.counts.clear()
                         daemon = start()
                     assert digest(next(loader)) == batch, f"seed {seed}, step {step}"
                     if at.get("full disk") == step and at.get("kill", -1) < step:
                         fired["full disk"] += 1
                         resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (50_000,) * 2)
-                    if at.get("change") == step and step > 12:
+                    # A daemon knows only the versions that it has seen itself.
+                    seen = sum(name.endswith(".tar") for name in server.counts) == 6
+                    if at.get("kill", -1) < at.get("change", STEPS) <= step and seen:
                         server.root = root / "new"
             fired["exact"] += 1
         except echod.Error as error:
