@@ -82,7 +82,7 @@ def run(seed, data, folder, fired):
                         server.counts.clear()
                         daemon = start()
                     assert digest(next(loader)) == batch, f"seed {seed}, step {step}"
-                    if at.get("full disk") == step and at.get("kill", -1) < step:
+                    if at.get("full disk") == step < at.get("kill", STEPS):
                         fired["full disk"] += 1
                         resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (50_000,) * 2)
                     # A daemon knows only the versions that it has seen itself.
