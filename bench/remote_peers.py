@@ -21,6 +21,7 @@ def collate(samples):
 
 def litdata():
     import litdata
+    import obstore.store
     from litdata.streaming import Cache
 
     def write(samples, folder):
@@ -32,6 +33,12 @@ def litdata():
         cache.merge()
 
     def read(url, cache):
+        # LitData has no setting for this, and the server on loopback has no TLS.
+        def plain_store(*arguments, client_options=None, **options):
+            client_options = {**(client_options or {}), "allow_http": True}
+            return store(*arguments, client_options=client_options, **options)
+
+        store, obstore.store.S3Store = obstore.store.S3Store, plain_store
         options = {"endpoint_url": os.environ["AWS_ENDPOINT_URL"]}
         data = litdata.StreamingDataset(url, cache_dir=cache, shuffle=True, storage_options=options)
         return litdata.StreamingDataLoader(
