@@ -123,7 +123,8 @@ static int prepare_folder(const char *folder, struct error *err)
     int code = -file_make_folders(folder, 0777);
     if (code)
         return fail(err, code, "%s: cannot make the folder: %m", folder);
-    TRY(format_find_files(NULL, folder, &shards, err));
+    const struct source of_any_format = { 0 };
+    TRY(format_find_files(&of_any_format, folder, &shards, err));
     return shards.count
                ? fail(err, EEXIST, "%s: holds shards already; remove them, or name another folder",
                       folder)
