@@ -251,7 +251,7 @@ static int read_page(struct parquet_pages *pages, const struct header *header, u
 int parquet_pages_next(struct parquet_pages *pages, struct parquet_page *data,
                        struct parquet_page *dictionary, struct error *err)
 {
-    struct header header;
+    struct header header = { 0 };
     do {
         TRY(read_header(pages, &header, err));
         pages->next_offset += header.packed_bytes;
