@@ -93,12 +93,13 @@ def test_its_saved_stream_index_and_state_open(release, tmp_path):
     path.write_bytes(index)
     saved = (release / "streams.json").read_text().replace(FOLDER_MARK, str(tmp_path))
     (state / "streams.json").write_text(saved)
-    resumed = load(release, "state.json")
     with Daemon("--state-dir", state) as daemon, daemon.loader("kept") as loader:
         assert "the saved index is fresh" in daemon.log
         assert (loader.classes, loader.stats()["factor"]) == (["a", "b"], 2.5)
-        loader.load_state_dict(resumed["state"])
-        assert digests(loader, 12) == resumed["digests"]
+        for name in {"state.json", "late-state.json"} & {path.name for path in release.iterdir()}:
+            resumed = load(release, name)
+            loader.load_state_dict(resumed["state"])
+            assert digests(loader, 12) == resumed["digests"]
 
 
 def write_release(release, scratch):
@@ -122,6 +123,16 @@ def write_release(release, scratch):
         {"augment": "cifar", "order": "shards", "shuffle_buffer": 4},
         {"augment": "imagenet", "mode": "eval"},
     ]
+    geometry = [
+        {"op": "pad", "padding": 2},
+        {"op": "rotation", "degrees": 30},
+        {"op": "affine", "degrees": 10, "shear": 5, "interpolation": "bilinear"},
+        {"op": "letterbox", "size": 24},
+        "vertical_flip",
+    ]
+    timm = {"op": "timm_rand_augment", "config": "rand-m9-mstd0.5-inc1"}
+    runs += [{"augment": geometry}, {"augment": [crop, "trivial_augment", "auto_augment", timm]}]
+    runs += [{"augment": [crop], "split": [0, 0.75], "sample_weights": "balanced", "echo": 2}]
     runs = [{**run, "batch_size": 3, "seed": 7} for run in runs]
     with Daemon("--state-dir", scratch / "state") as daemon:
         write(
@@ -134,6 +145,11 @@ def write_release(release, scratch):
             loader.retune(3, at="after_crop", step=9)
             take(loader, 7)
             write("state.json", {"state": loader.state_dict(), "digests": digests(loader, 12)})
+            loader.load_state_dict({**loader.state_dict(), "step": 2_000_000})
+            take(loader, 140)
+            late = {"state": loader.state_dict(), "digests": digests(loader, 12)}
+            assert "schedule" in late["state"]
+            write("late-state.json", late)
         write(
             "runs.json",
             [

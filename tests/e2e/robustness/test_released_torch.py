@@ -7,6 +7,7 @@ import hashlib
 import inspect
 import json
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -104,6 +105,29 @@ def test_its_loaders_give_the_same_tensors_and_its_states_load(daemon, release):
             assert describe_epoch(loader) == run["resumed"], run["settings"]
 
 
+def add_noise(sample):
+    return sample + torch.randint(1000, ()) * 1000
+
+
+def open_data_loader(daemon):
+    settings = {"shuffle": True, "seed": 7, "echo": 2.5, "per_use": add_noise}
+    return echod.torch.DataLoader(range(50), 4, **settings, runtime_dir=daemon.folder)
+
+
+def numbers(batches):
+    return [str(batch.tolist()) for batch in batches]
+
+
+@pytest.mark.parametrize("release", RELEASES[1:], ids=lambda path: path.name)
+def test_its_data_loader_gives_the_same_batches_and_its_state_loads(daemon, release):
+    kept = load(release)["data_loader"]
+    with closing(open_data_loader(daemon)) as loader:
+        assert numbers(loader) == kept["epoch"]
+    with closing(open_data_loader(daemon)) as loader:
+        loader.load_state_dict(kept["state"])
+        assert numbers(loader) == kept["resumed"]
+
+
 def write_torch_file(release):
     runs = []
     with Daemon() as daemon:
@@ -113,8 +137,14 @@ def write_torch_file(release):
                 next(loader)
                 state, resumed = loader.state_dict(), describe_epoch(loader)
             runs.append({"settings": run, "seen": seen, "state": state, "resumed": resumed})
+        with closing(open_data_loader(daemon)) as loader:
+            own = {"epoch": numbers(loader)}
+            batches = iter(loader)
+            next(batches)
+            own |= {"state": loader.state_dict(), "resumed": numbers(batches)}
+    kept = {"names": names(), "runs": runs, "data_loader": own}
     with (release / "torch.json").open("x") as file:
-        print(json.dumps({"names": names(), "runs": runs}, indent=1), file=file)
+        print(json.dumps(kept, indent=1), file=file)
 
 
 if __name__ == "__main__":
