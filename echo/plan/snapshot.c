@@ -47,7 +47,9 @@ size_t schedule_save(const struct schedule *schedule, uint8_t **bytes)
     const struct shuffle_buffer *buffer = &schedule->shuffle;
     size_t numbers = FIXED_NUMBERS + 3 * (queue->length + buffer->pool_length) +
                      buffer->copy_count + buffer->unused_count;
-    uint8_t *out = *bytes = schedule->payout_steps || is_too_large(schedule) ? NULL : malloc(numbers * MOST_NUMBER_BYTES);
+    uint8_t *out = *bytes = schedule->payout_steps || is_too_large(schedule)
+                                ? NULL
+                                : malloc(numbers * MOST_NUMBER_BYTES);
     if (!out)
         return 0;
     const uint64_t fixed[] = { SNAPSHOT_VERSION,        schedule->reads, schedule->kind,
