@@ -37,11 +37,11 @@ int epoch_read_published(struct source *source, struct epoch_size *size, struct 
 static void take_pack_note(json_t *note, json_t *counts)
 {
     json_t *shards = json_object_get(note, "shards");
-    size_t count = json_array_size(shards);
-    size_t total = (size_t)json_integer_value(json_object_get(note, "samples"));
-    for (size_t i = 0; i < count; i++)
-        json_object_set_new(counts, json_string_value(json_array_get(shards, i)),
-                            json_integer((json_int_t)(total / count + (i < total % count))));
+    json_int_t count = (json_int_t)json_array_size(shards);
+    json_int_t total = json_integer_value(json_object_get(note, "samples"));
+    for (json_int_t i = 0; i < count; i++)
+        json_object_set_new(counts, json_string_value(json_array_get(shards, (size_t)i)),
+                            json_integer(total / count + (i < total % count)));
 }
 
 static void take_open_clip(json_t *sizes, json_t *counts)

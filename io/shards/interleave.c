@@ -1,5 +1,6 @@
 #include "io/shards/interleave.h"
 
+#include "base/invariant.h"
 #include "base/random.h"
 
 /* Ranks own parts only where those come out even to within this fraction of a rank's share. */
@@ -39,6 +40,7 @@ bool interleave_needs_rotation(const struct source *source, uint32_t world_size)
     if (source->parts ||
         !owns_shards(source, &(struct sequence_spec){ .world_size = world_size, .shuffled = true }))
         return false;
+    ASSERT(world_size);
     uint64_t least = UINT64_MAX, most = 0;
     bool sized = true;
     for (uint32_t rank = 0; rank < world_size; rank++) {
@@ -89,6 +91,7 @@ int interleave_init(struct interleave *interleave, struct error *err)
     uint32_t all = source_shard_count(source);
     bool owns = owns_shards(source, spec);
     size_t most = owns && !source->parts ? divide_up(all, spec->world_size) : all;
+    ASSERT(most);
     interleave->spec.rotating &= owns && !source->parts;
     interleave->stride = owns ? 1 : spec->world_size;
     interleave->phase = owns ? 0 : spec->rank;
@@ -140,6 +143,7 @@ static struct visit shift(struct interleave *interleave)
     struct visit first = interleave->ahead[0];
     if (!interleave->planned)
         order_shards(interleave);
+    ASSERT(interleave->shard_count);
     memmove(interleave->ahead, interleave->ahead + 1, (LANES - 1) * sizeof first);
     interleave->ahead[LANES - 1] =
         (struct visit){ .pass = interleave->planned_pass,

@@ -4,6 +4,7 @@
 #include <yaml.h>
 
 #include "base/file.h"
+#include "base/invariant.h"
 
 #define MAX_YAML_BYTES MIB
 /* libyaml takes quadratic time over nested brackets. */
@@ -80,6 +81,7 @@ static int take_keys(yaml_document_t *document, struct yolo_yaml *yaml, struct e
 {
     const yaml_node_t *root = yaml_document_get_root_node(document);
     const char *count = NULL;
+    ASSERT(yaml);
     if (!root || root->type != YAML_MAPPING_NODE)
         return fail(err, EBADMSG,
                     "not a YOLO data set's YAML, which has the keys train, val and names");
@@ -95,7 +97,7 @@ static int take_keys(yaml_document_t *document, struct yolo_yaml *yaml, struct e
             : !strcmp(key, "val") || !strcmp(key, "valid") || !strcmp(key, "validation")
                 ? &yaml->val
                 : NULL;
-        if ((texts && texts->count) || (!strcmp(key, "names") && yaml->names.count))
+        if (texts ? texts->count : !strcmp(key, "names") && yaml->names.count)
             return refuse(value, key, "given once", err);
         if (texts)
             TRY(take_texts(document, key, value, texts, err));
