@@ -39,25 +39,40 @@ int pack_note_write(const char *folder, const struct strings *shards, const stru
     return chmod(path, 0666 & ~mask) < 0 ? fail(err, errno, "%s: %m", path) : 0;
 }
 
+/* Gives a null note where there is no such file, or it isn't JSON. */
+static int load(const struct fileset *set, const char *location, json_t **note, struct error *err)
+{
+    AUTO_FREE char *text = NULL;
+    size_t length;
+    int found = storage_find_file(set, location, err);
+    if (found <= 0)
+        return found;
+    AUTO_CLOSE int fd = storage_open_side(set, location, MAX_NOTE_BYTES, err);
+    TRY(fd);
+    if (file_read_all(fd, MAX_NOTE_BYTES, &text, &length, err) == 0)
+        *note = json_loadb(text, length, 0, NULL);
+    return 1;
+}
+
 int pack_note_read(struct source *source, struct error *err)
 {
-    AUTO_FREE char *text = NULL, *name = fileset_name(&source->set, 0),
+    AUTO_FREE char *name = fileset_name(&source->set, 0),
                    *location = fileset_beside(&source->set, PACK_NOTE_NAME),
                    *path = location ? location_redact(location) : NULL;
     if (!name || !path)
         return fail_memory(err);
-    int found = location_is_local(location) || fileset_has_one_folder(&source->set)
-                    ? storage_find_file(&source->set, location, err)
+    json_auto_t *note = NULL;
+    json_t *value;
+    size_t index;
+    bool local = location_is_local(location);
+    int found = local || fileset_has_one_folder(&source->set)
+                    ? load(&source->set, location, &note, err)
                     : 0;
+    /* Servers answer in many ways for a name that they lack. That is no fault of the shards'. */
+    if (!local && found != -ENOMEM && found != -ECANCELED && !json_object_get(note, "version"))
+        return 0;
     if (found <= 0)
         return found;
-    size_t length, index;
-    AUTO_CLOSE int fd = storage_open_side(&source->set, location, MAX_NOTE_BYTES, err);
-    TRY(fd);
-    json_auto_t *note = file_read_all(fd, MAX_NOTE_BYTES, &text, &length, err) < 0
-                            ? NULL
-                            : json_loadb(text, length, 0, NULL);
-    json_t *value;
     if (json_integer_value(json_object_get(note, "version")) != NOTE_VERSION)
         return fail(err, EBADMSG,
                     "%s: damaged, or from a newer echod; remove it, or give \"classes\"", path);

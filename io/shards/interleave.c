@@ -91,12 +91,11 @@ int interleave_init(struct interleave *interleave, struct error *err)
     uint32_t all = source_shard_count(source);
     bool owns = owns_shards(source, spec);
     size_t most = owns && !source->parts ? divide_up(all, spec->world_size) : all;
-    ASSERT(most);
     interleave->spec.rotating &= owns && !source->parts;
     interleave->stride = owns ? 1 : spec->world_size;
     interleave->phase = owns ? 0 : spec->rank;
-    interleave->shards = calloc(most, sizeof *interleave->shards);
-    interleave->owned = calloc(most, sizeof *interleave->owned);
+    interleave->shards = calloc(most + 1, sizeof *interleave->shards);
+    interleave->owned = calloc(most + 1, sizeof *interleave->owned);
     if (!interleave->shards || !interleave->owned)
         return fail_memory(err);
     if (owns && source->parts)

@@ -41,6 +41,14 @@ def _no_launcher(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def _no_account(monkeypatch):
+    """A loader would hand the developer's own keys and endpoints to its stream."""
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "HF_TOKEN", "HF_ENDPOINT")):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
 def _own_state(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
 

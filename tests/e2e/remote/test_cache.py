@@ -192,6 +192,7 @@ def test_the_cache_gives_nothing_that_the_server_would_refuse(store):
 
 def test_the_ways_to_name_a_cache(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(BUILD), prepend=":")
     with echod.Daemon(cache_dir="~/a", cache_size="3M") as daemon:
         assert f"cache in {tmp_path}/a holds 0 bytes of at most 3" in daemon.log
     with Daemon(env={"ECHOD_CACHE_DIR": "b", "ECHOD_CACHE_SIZE": "2 GiB"}) as daemon:

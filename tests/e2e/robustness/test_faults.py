@@ -72,7 +72,7 @@ def test_allocations_may_fail(tmp_path):
 
 def test_a_read_that_hangs_is_named_and_may_still_return(tmp_path, monkeypatch):
     settings, _ = write_source(tmp_path / "victim", "tar", labelled(90))
-    monkeypatch.setattr(echod.loader, "_STALL_SECONDS", 6)
+    monkeypatch.setattr("echod._attachment._STALL_SECONDS", 6)
 
     def release(message, *details):
         said.append(str(message))
@@ -87,7 +87,7 @@ def test_a_read_that_hangs_is_named_and_may_still_return(tmp_path, monkeypatch):
 
 
 def test_a_stopped_daemon_is_named(daemon, train, monkeypatch):
-    monkeypatch.setattr(echod.loader, "_STALL_SECONDS", 1)
+    monkeypatch.setattr("echod._attachment._STALL_SECONDS", 1)
     loader = daemon.loader(**train)
     daemon.process.send_signal(signal.SIGSTOP)
     with warnings.catch_warnings():
