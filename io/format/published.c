@@ -102,8 +102,14 @@ static int read_rows(struct published *published, struct error *err)
     int found = storage_find_file(&published->source->set, published->location, err);
     if (found <= 0)
         return found;
-    TRY(read_part(published, 0, sizeof header, &header, err));
-    if (memcmp(header.magic, MAGIC, sizeof header.magic) != 0 || header.shards > MAX_SHARDS)
+    /* Some servers answer any name with a page of their own, or with nothing. */
+    int result = storage_read_side_at(&published->source->set, published->location, 0,
+                                      sizeof header, &header, err);
+    if (result == -ETIMEDOUT || result == -ECANCELED || result == -ENOMEM)
+        return result;
+    if (result < 0 || memcmp(header.magic, MAGIC, sizeof header.magic) != 0)
+        return 0;
+    if (header.shards > MAX_SHARDS)
         return refuse(published, "is damaged", err);
     if (header.version != PUBLISHED_VERSION)
         return refuse(published, "is from a newer echod", err);

@@ -103,6 +103,8 @@ def test_the_first_batch_needs_no_whole_shard(daemon, root, wanted):
     rest_may_come = threading.Event()
 
     def hold_back(request):
+        if not request.name.endswith(".tar"):
+            return request.answer(404)
         rest = request.send_file(Path(root, request.name).stat().st_size * 3 // 4)
         rest_may_come.wait(60)
         request.wfile.write(rest)
