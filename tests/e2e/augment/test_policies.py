@@ -103,7 +103,10 @@ def summaries(images):
     return np.stack([images.mean((1, 2, 3)), images.std((1, 2, 3)), filled, rough], 1)
 
 
-@pytest.mark.parametrize("config", ["rand-m9-mstd0.5-inc1", "rand-m6-mstd101-n3-p0.8"])
+@pytest.mark.parametrize(
+    "config",
+    ["rand-m9-mstd0.5-inc1", pytest.param("rand-m6-mstd101-n3-p0.8", marks=pytest.mark.long)],
+)
 def test_timms_recipe_has_timms_distribution(run, config):
     reference = transforms_imagenet_train(32, auto_augment=config, re_prob=0.25, re_mode="pixel")
     mean, std = (

@@ -75,6 +75,7 @@ def test_one_user_leaves_memory_for_the_rings_of_the_next(host):
 
 
 @as_root
+@pytest.mark.heavy
 def test_one_user_leaves_streams_for_the_next(host):
     def make_streams():
         for count in range(1024):

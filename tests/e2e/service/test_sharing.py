@@ -4,8 +4,6 @@ import pytest
 
 from harness import POINTS, Daemon, digest, digests, take, wait_until
 
-pytestmark = pytest.mark.threaded
-
 LARGE_CROPS = [{"op": "random_resized_crop", "size": 64}, {"op": "flip"}]
 
 
@@ -34,6 +32,7 @@ def test_jobs_at_nearby_steps_do_the_work_once(daemon, train, point, factor):
         assert total - once <= spare * once
 
 
+@pytest.mark.threaded
 def test_jobs_with_other_settings_share_a_stream_and_keep_their_own_batches(daemon, train):
     echoes = [{"factor": 1 + i, "at": point} for i, point in enumerate(POINTS)]
     daemon.put("s", **train)
@@ -71,6 +70,7 @@ def test_the_smaller_of_pixels_and_outputs_is_kept(daemon, train, size, kept_byt
         assert 0 < loader.stats()["store"]["bytes"] < 1.5 * 64 * kept_bytes
 
 
+@pytest.mark.threaded
 def test_streams_get_fair_parts_of_the_memory(train):
     train.update(augment=LARGE_CROPS, echo={"factor": 8, "at": "after_augment", "buffer": 3000})
 
@@ -85,6 +85,7 @@ def test_streams_get_fair_parts_of_the_memory(train):
         wait_until(lambda: stores(first)[0] >= 16)
 
 
+@pytest.mark.threaded
 def test_a_stopped_job_gives_up_memory_that_a_running_one_needs(train):
     train.update(augment=LARGE_CROPS, echo={"factor": 4, "at": "after_augment", "buffer": 400})
     with Daemon("--memory", "13M") as daemon, daemon.loader("s", **train) as stopped:

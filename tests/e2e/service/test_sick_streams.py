@@ -11,6 +11,8 @@ import pytest
 import echod
 from harness import BUILD, Daemon, digests, echoctl, labelled, wait_until, write_shard
 
+pytestmark = pytest.mark.threaded
+
 LABELS = {"batch_size": 2, "fields": {"label": {"as": "int"}}}
 
 
