@@ -252,7 +252,11 @@ static int choose_fields(struct source *source, struct stream_config *config, un
     int result = find_ids_of_images(source, config, columns, err);
     if (config->field_count)
         return adapt_fields(table, columns, config, companions, err);
-    return result < 0 ? result : infer_fields(source, columns, config, err);
+    TRY(result < 0 ? result : infer_fields(source, columns, config, err));
+    for (unsigned i = 0; i < config->field_count; i++)
+        if (config->fields[i].kind == FIELD_FLOAT)
+            table_doubt_fractions(&table->cells, config->fields[i].from, &source->notices);
+    return 0;
 }
 
 static int find_files_of_fields(struct source *source, struct stream_config *config,

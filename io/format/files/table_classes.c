@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <math.h>
 #include <strings.h>
 
 #include "base/random.h"
@@ -134,6 +135,37 @@ int table_survey(const struct cells *cells, struct table_column *columns, struct
             TRY(look_for_classes(cells, i, &columns[i], err));
     }
     return 0;
+}
+
+/* "1.200" is 1200 in much of the world. */
+static bool may_group_thousands(struct span_of_text text)
+{
+    return text.length >= 5 && text.length <= 7 && text.at[0] != '0' &&
+           text.at[text.length - 4] == '.' && has_only(text, "0123456789.");
+}
+
+void table_doubt_fractions(const struct cells *cells, const char *name, struct notices *notices)
+{
+    int column = cells_find(cells, name);
+    struct span_of_text doubtful = { 0 };
+    size_t wholes = 0, doubts = 0;
+    for (size_t row = 0; column >= 0 && row < cells->row_count; row++) {
+        struct span_of_text text = trimmed(cells_get(cells, row, (unsigned)column));
+        int64_t whole;
+        double real;
+        enum numeral numeral = table_is_gap(text) ? NO_NUMERAL : numeral_parse(text, &whole, &real);
+        wholes += numeral == WHOLE_NUMERAL;
+        if (!numeral || numeral == WHOLE_NUMERAL)
+            continue;
+        if (isfinite(real) && !may_group_thousands(text))
+            return;
+        doubtful = doubts++ ? doubtful : text;
+    }
+    if (wholes && doubts)
+        notices_add(notices,
+                    "cells turn a column of whole numbers into floats; mend them, or take the "
+                    "column as \"float\" in \"fields\"",
+                    doubts, "\"%.*s\" in \"%s\"", (int)doubtful.length, doubtful.at, name);
 }
 
 /* The distinct values of a field's column. */

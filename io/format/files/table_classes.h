@@ -7,6 +7,9 @@
 /* Describes each column, from rows all over the table. */
 int table_survey(const struct cells *cells, struct table_column *columns, struct error *err);
 
+/* Adds a notice if only cells such as "1.200" or "inf" keep a column from being whole numbers. */
+void table_doubt_fractions(const struct cells *cells, const char *name, struct notices *notices);
+
 /* What is known of a table beyond its cells. Each is the place of a column, or -1. */
 struct table_hints {
     int names;  /* its cells are names, even if all are numerals */

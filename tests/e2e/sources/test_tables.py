@@ -163,6 +163,24 @@ def test_names_that_are_nearly_the_same_are_noticed(daemon, data, twin):
         assert len(read(daemon, table)[1]) == 3
 
 
+def test_names_that_are_nearly_the_same_are_noticed_in_json_lines(daemon, data):
+    row = '{{"path": "{}.png", "label": "{}", "weight": 1.5, "caption": "a cup"}}'
+    table = write(data / "a.jsonl", lines(row, values=["café", "DOG", "dog"]))
+    with pytest.warns(echod.DataWarning, match="differ only in how they are written"):
+        assert read(daemon, table)[1] == ["DOG", "café", "dog"]
+
+
+@pytest.mark.parametrize("odd", ["1.200", "inf"])
+def test_a_cell_that_turns_whole_labels_into_floats_is_noticed(daemon, data, odd):
+    table = write(data / "a.tsv", lines("{}.png\t{}", "image\tlabel", values=[3, odd, 7]))
+    with pytest.warns(echod.DataWarning, match=f'into floats.*1: "{odd}" in "label"'):
+        read(daemon, table)
+    fields = {"image": IMAGE | {"from": "image"}, "label": {"from": "label", "as": "float"}}
+    assert read(daemon, table, fields=fields)[0]["label"] == pytest.approx([3, float(odd), 7])
+    write(table, lines("{}.png\t{}", "image\tlabel", values=[3, "1.200", 0.25]))
+    assert read(daemon, table)[0]["label"] == pytest.approx([3, 1.2, 0.25])
+
+
 def test_columns_that_are_no_single_label_are_not_silently_taken_for_one(daemon, data):
     table = write(data / "a.csv", lines("{}.png,{}", "path,split", values=["train", "test"] * 2))
     with pytest.warns(echod.DataWarning, match="rows of all its splits"):
