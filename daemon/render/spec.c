@@ -26,9 +26,9 @@ int spec_check_form(const struct stream_spec *spec, unsigned field, const struct
     return fail(
         err, EBADMSG,
         "field \"%s\" is %s here, but %s for %s; with \"ragged\": true or \"pad\" the first "
-        "dimension may vary, and for more, take it as bytes",
+        "dimension may vary, and for more, take it as bytes (it comes from \"%s\")",
         spec->config->fields[field].name, form_text(&value->form).text,
-        form_text(&sized->form).text, spec->shape_origin);
+        form_text(&sized->form).text, spec->shape_origin, spec->config->fields[field].from);
 }
 
 size_t spec_mean_bytes(const struct stream_spec *spec)

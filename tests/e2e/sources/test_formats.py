@@ -196,7 +196,8 @@ def test_an_array_of_another_shape_is_bad_unless_ragged(daemon, tmp_path):
         [(f"{i}", {"npy.gz": gzip.compress(npy(a))}) for i, a in enumerate(arrays)],
     )
     with pytest.raises(
-        echod.Error, match=r'sample 777: .*int64 \[3, 2\] here, but int64 \[2, 2\].*"ragged"'
+        echod.Error,
+        match=r'sample 777: .*int64 \[3, 2\] here, but int64 \[2, 2\].*"ragged".*comes from "',
     ):
         evaluate(daemon, shard, "a", fields={"a": {"as": "npy"}}, on_error="fail")
     got = evaluate(daemon, shard, "a", fields={"a": {"as": "npy", "ragged": True}})
