@@ -260,7 +260,8 @@ def test_a_length_that_may_have_misled_a_schedule_gets_a_warning(
         accelerator.prepare(loader, torch.optim.lr_scheduler.StepLR(optimizer, 1))
         with pytest.warns(UserWarning, match="ends early"):
             next(iter(loader))
-    monkeypatch.setitem(vars(accelerator.state), "num_processes", 2)
+    # Not by monkeypatch, whose undoing would write to the state after its reset.
+    vars(accelerator.state)["num_processes"] = 2
     with make_loader() as loader:
         assert len(loader) == 25
         with pytest.warns(UserWarning, match="wasn't prepared"):
